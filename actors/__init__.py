@@ -1,0 +1,1 @@
+"""Environments, policy runtimes, rollout collection and evaluation."""

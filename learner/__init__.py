@@ -1,0 +1,1 @@
+"""Networks, algorithms, the update loop, replay and checkpoints."""
