@@ -7,6 +7,7 @@ a call. "" is a scalar, "1" an axis of size one and "*" any number of axes. "~" 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
@@ -82,6 +83,11 @@ class Arguments:
     def require(self, condition: bool, message: str) -> None:
         if not condition:
             raise ValueError(f"{self.function}: {message}")
+
+    def require_between(self, argument: str, value: TensorLike, low: float, high: float) -> None:
+        """Checks the range of a plain number. A tensor passes, since it may have no value yet."""
+        if isinstance(value, Real):
+            self.require(low <= float(value) <= high, f"{argument} must be in [{low}, {high}], not {value}")
 
     def forget(self, letters: str) -> None:
         """Frees `letters` to take new sizes, as the next head of a nested policy needs."""
