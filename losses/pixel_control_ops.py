@@ -46,7 +46,7 @@ def pixel_control_loss(
         action_values: [T + 1, B, rows, columns, A], for the cells of the cropped frame.
         cell_size: the side of a cell in pixels.
         discount_factor: scalar or [T, B].
-        scale: a scalar factor on the loss.
+        scale: a scalar factor on the rewards.
         crop_height_dim, crop_width_dim: the (start, stop) of the pixels to use; either may be None.
         weights: [T, B], 0 for padding.
 
@@ -61,12 +61,11 @@ def pixel_control_loss(
         discounts = check.floats("discount_factor", discount_factor, "", "TB")
         valid = check.mask("weights", weights, "TB")
         cropped = observations[:, :, slice(*crop_height_dim), slice(*crop_width_dim)]
-        rewards = _cell_changes(check, cropped, cell_size, valid)
+        rewards = check.floats("scale", scale, "") * _cell_changes(check, cropped, cell_size, valid)
         rewards = check.floats("the grid of cells in observations", rewards, "TBRC")
         discounts = pad_rank(tf.broadcast_to(discounts, tf.shape(actions)), 4)
         returns = lambda_returns(rewards, discounts, tf.reduce_max(next_values, -1), 1.0, valid)
-        losses, _ = regress(pick(action_values[:-1], actions), returns, valid)
-        spatial_loss = check.floats("scale", scale, "") * losses
+        spatial_loss, _ = regress(pick(action_values[:-1], actions), returns, valid)
         return LossOutput(tf.reduce_sum(spatial_loss, [0, 2, 3]), PixelControlExtra(spatial_loss, rewards))
 
 
