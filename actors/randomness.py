@@ -1,0 +1,28 @@
+"""The random streams of actors and environments, and the noise that the acting graph samples with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from greenroom.core.spec import Spec
+
+
+def streams(seed: int, generation: Sequence[int], actor: int, width: int) -> tuple[int, np.random.Generator]:
+    """The seed of an actor's first environment, and the actor's own generator.
+
+    Vector environments count up from one 31-bit seed, so each actor gets its own stretch of seeds.
+    """
+    root = np.random.SeedSequence(seed, spawn_key=(len(generation), *generation))
+    own = np.random.SeedSequence(seed, spawn_key=(*root.spawn_key, actor))
+    return int(root.generate_state(1)[0] >> 2) + actor * width, np.random.default_rng(own)
+
+
+def draw_noise(spec: Spec, batch: tuple[int, ...], random: np.random.Generator | None) -> np.ndarray:
+    """Gumbel noise for each option, then normal noise; without a generator, the zeros that act greedily."""
+    if random is None:
+        return np.zeros((*batch, spec.mask_size + spec.continuous_size), np.float32)
+    # An exponential draw can be exactly 0, and infinite noise would beat a mask.
+    gumbel = -np.log(random.standard_exponential((*batch, spec.mask_size), np.float32) + np.float32(1e-30))
+    return np.concatenate(
+        [gumbel, random.standard_normal((*batch, spec.continuous_size), np.float32)], axis=-1
+    )

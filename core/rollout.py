@@ -1,0 +1,52 @@
+"""What actors send to the learner."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+
+
+class Rollout(NamedTuple):
+    """T steps of B environments, time-major, as NumPy arrays or as tensors.
+
+    The step after an episode's end only resets the environment. It has weight 0, which leaves the final
+    observation in place as the bootstrap. Memory starts afresh after every step of weight 0.
+    """
+
+    states: tuple[Any, ...]  # [T+1, B, ...] for each leaf of the observation
+    actions: tuple[Any, ...]  # [T, B, ...] for each leaf of the action, as sampled
+    rewards: Any  # [T, B, K]
+    discounts: Any  # [T, B]: 0 where the episode terminated; a time limit is no termination
+    weights: Any  # [T, B]: 1 for a real transition, 0 for padding
+    log_probs: Any  # [T, B], recorded by the policy that acted
+    masks: Any  # [T+1, B, options]: true where an option is legal
+    memory: Any  # [1, B, width]: the recurrent state at step 0
+    # For stacked images, one array [frames, B, ...]; the state then holds each stack's indices into it.
+    frames: tuple[Any, ...] = ()
+
+
+class Episodes(NamedTuple):
+    """The episodes that ended within a rollout, in the order of their ends."""
+
+    returns: np.ndarray  # [N, components], unclipped
+    lengths: np.ndarray  # [N]
+    columns: np.ndarray  # [N]: which of the actor's environments played it
+
+
+class Chunk(NamedTuple):
+    """One actor's share of a batch."""
+
+    rollout: Rollout
+    actor: int
+    version: int  # of the weights that acted
+    episodes: Episodes
+    bad_steps: np.ndarray  # [B]: steps voided by a NaN or infinite observation or reward
+    seconds: dict[str, float]  # where the actor's time went
+
+
+def join(rollouts: Sequence[Rollout]) -> Rollout:
+    """Lays rollouts side by side."""
+    if len(rollouts) == 1:
+        return rollouts[0]
+    return tree.map_structure(lambda *arrays: np.concatenate(arrays, axis=1), *rollouts)

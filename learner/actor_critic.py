@@ -1,0 +1,107 @@
+"""What the policy-gradient algorithms share: a policy, K baselines, and multi-baseline advantages."""
+
+import abc
+
+import tensorflow as tf
+
+from greenroom import losses
+from greenroom.core.config import Config
+from greenroom.core.rollout import Rollout
+from greenroom.core.spec import Spec
+from greenroom.learner.algorithm import Algorithm, Decision, Loss, Tensors, Trained
+from greenroom.learner.distributions import PolicyHead
+from greenroom.learner.encoders import Inputs
+from greenroom.learner.networks import Torso, over_time
+from greenroom.learner.normalisers import ValueHeads
+
+
+class ActorCritic(Algorithm):
+    def __init__(self, spec: Spec, config: Config) -> None:
+        super().__init__(spec, config)
+        self.torso = Torso(spec, config)
+        # Apart, policy and values do not pull on each other. Convolutions and memory cost too much twice.
+        self.value_torso = self.torso if spec.has_images or config.memory else Torso(spec, config)
+        self.policy = PolicyHead(spec, config, self.torso.width)
+        self.baselines = ValueHeads(self.torso.width, self.heads.count, config.normalize_values)
+        self.memory_size = self.torso.memory_size
+        layers = [self.torso, self.policy, self.value_torso, self.baselines]
+        self.optimisers = {"network": Trained(layers, config.learning_rate)}
+
+    @abc.abstractmethod
+    def estimate(
+        self, rollout: Rollout, values: tf.Tensor, log_ratios: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each head's returns and advantages [T, B, K], from values [T+1, B, K] and log π/μ [T, B]."""
+
+    @abc.abstractmethod
+    def policy_loss(
+        self, rollout: Rollout, log_probs: tf.Tensor, targets: Tensors, scheduled: Tensors
+    ) -> tuple[tf.Tensor, Tensors]:
+        """The loss of each step and any statistics of each step. `targets` is what `prepare` returned."""
+
+    def act(
+        self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
+    ) -> Decision:
+        features, memory = self.torso.step(inputs, memory)
+        policy = self.policy.distribution(features, masks)
+        actions = policy.sample(noise)
+        return Decision(actions, policy.log_prob(actions), memory)
+
+    def value(self, inputs: Inputs, memory: tf.Tensor) -> tf.Tensor:
+        return self.baselines.values(self.value_torso.step(inputs, memory)[0])
+
+    def prepare(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
+        log_probs, _, values = self._evaluate(rollout)
+        log_ratios = (log_probs - rollout.log_probs) * rollout.weights
+        returns, advantages = self.estimate(rollout, values, log_ratios)
+        self.baselines.rescale(returns, rollout.weights)
+        advantages = losses.normalize(
+            tf.reduce_sum(advantages * self.heads.reward_weights, -1), rollout.weights
+        )
+
+        _, spread = losses.masked_moments(returns, rollout.weights)
+        _, unexplained = losses.masked_moments(returns - values[:-1], rollout.weights)
+        statistics = {
+            "explained_variance": tf.math.divide_no_nan(spread - unexplained, spread),
+            "behaviour_gap": losses.masked_mean(tf.abs(log_ratios), rollout.weights),
+        }
+        return {"returns": returns, "advantages": advantages, "log_probs": log_probs}, statistics
+
+    def loss(self, rollout: Rollout, targets: Tensors, scheduled: Tensors) -> Loss:
+        log_probs, entropy, values = self._evaluate(rollout)
+        policy_loss, statistics = self.policy_loss(rollout, log_probs, targets, scheduled)
+        errors = (values[: log_probs.shape[0]] - targets["returns"]) / self.baselines.returns.scale
+        terms = {
+            "policy": policy_loss,
+            "value": 0.5 * self.heads.value_scale * tf.square(errors),
+            "entropy": -scheduled["entropy_cost"] * entropy,
+        }
+        per_step = Loss(terms, statistics | {"entropy": entropy})
+        return tf.nest.map_structure(lambda steps: losses.masked_mean(steps, rollout.weights), per_step)
+
+    def lambda_returns(self, rollout: Rollout, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """An `estimate` by multi-baseline TD(λ)."""
+        td = losses.multi_baseline_td_lambda(
+            values[:-1],
+            rollout.rewards,
+            rollout.discounts,
+            values[-1],
+            discount=self.heads.discount,
+            lambda_=self.heads.lambda_,
+            weights=rollout.weights,
+        ).extra
+        return td.discounted_returns, td.temporal_differences
+
+    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The log-probability and entropy of each step, and the values of each state."""
+        steps, width = rollout.weights.shape
+        inputs = self.preprocessor.inputs(rollout.states)
+        features = self.torso.unroll(inputs, rollout)
+        value_features = (
+            features if self.value_torso is self.torso else self.value_torso.unroll(inputs, rollout)
+        )
+        policy = self.policy.distribution(features[: steps * width], rollout.masks[:steps])
+        log_probs = policy.log_prob(rollout.actions)
+        entropy = tf.broadcast_to(policy.entropy(), log_probs.shape)
+        outputs = log_probs, entropy, self.baselines.values(value_features)
+        return tuple(over_time(output, rollout) for output in outputs)

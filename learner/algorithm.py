@@ -1,0 +1,75 @@
+"""What an algorithm must say. The loop, transport, checkpoints and metrics are not its concern."""
+
+import abc
+import importlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from greenroom.core.config import Config
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import Rollout
+from greenroom.core.settings import ALGORITHMS
+from greenroom.core.spec import Spec
+from greenroom.learner.encoders import Inputs, Preprocessor
+
+Tensors = dict[str, tf.Tensor]
+
+
+class Decision(NamedTuple):
+    actions: Sequence[tf.Tensor]  # [B, ...] for each leaf, before `to_control`
+    log_probs: tf.Tensor  # [B]
+    memory: tf.Tensor  # [B, memory_size]
+
+
+class Loss(NamedTuple):
+    terms: Tensors  # Their sum is minimised. Each is a scalar, or [K] with one entry for each head.
+    statistics: Tensors  # Reported only, and of the same shapes.
+
+
+class Trained(NamedTuple):
+    """Layers that share an optimiser: one Adam and one clipping of the gradient's norm."""
+
+    layers: Sequence[keras.Layer]
+    learning_rate: float
+
+
+class Algorithm(abc.ABC):
+    """Builds its layers in `__init__`. All methods are traced once, with the weights swapped in."""
+
+    optimisers: dict[str, Trained]
+    memory_size = 0
+
+    def __init__(self, spec: Spec, config: Config) -> None:
+        self.spec, self.config = spec, config
+        self.heads = Heads(config, spec)
+        self.preprocessor = Preprocessor(spec, config)
+
+    @abc.abstractmethod
+    def act(
+        self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
+    ) -> Decision:
+        """One step for B environments. With noise and ε [B, 1] at zero it must be greedy."""
+
+    def value(self, inputs: Inputs, memory: tf.Tensor) -> tf.Tensor | None:
+        """State values [B, K] in reward units, if the algorithm has baselines."""
+        return None
+
+    def prepare(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
+        """Runs once before a batch's gradient steps. Returns targets [T, B, ...] and statistics."""
+        return {}, {}
+
+    @abc.abstractmethod
+    def loss(self, rollout: Rollout, targets: Tensors, scheduled: Tensors) -> Loss:
+        """The loss on one minibatch. `scheduled` has the present `clip` and `entropy_cost`.
+
+        A minibatch is whole unrolls where `trains_on_sequences` says so. Otherwise it is shuffled steps,
+        with a time axis of 1 and no successor states.
+        """
+
+
+def build(spec: Spec, config: Config) -> Algorithm:
+    module = importlib.import_module(f"greenroom.learner.algorithms.{config.algo}")
+    return getattr(module, ALGORITHMS[config.algo])(spec, config)

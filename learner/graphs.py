@@ -1,0 +1,97 @@
+"""Exports the graphs that actors, evaluation and `load_policy` run."""
+
+from collections.abc import Callable, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from greenroom.core.quiet import native_logs_hidden
+from greenroom.core.weights import Example, Graph
+from greenroom.learner.algorithm import Algorithm
+from greenroom.learner.distributions import to_control
+from greenroom.learner.parameters import Layout
+
+EXAMPLE_BATCH = 3
+
+
+class Graphs:
+    def __init__(self, algorithm: Algorithm, layout: Layout) -> None:
+        self._algorithm, self._layout = algorithm, layout
+        spec = algorithm.spec
+        self._arguments = [
+            *((leaf.shape, leaf.dtype) for leaf in spec.observations),
+            ((algorithm.memory_size,), np.float32),
+            ((spec.mask_size,), np.bool_),
+            ((spec.mask_size + spec.continuous_size,), np.float32),
+            ((1,), np.float32),
+        ]
+        self._functions = {"act": self._trace(self.act)}
+        if type(algorithm).value is not Algorithm.value:
+            self._functions["value"] = self._trace(self.value)
+
+    def act(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
+        *states, memory, masks, noise, epsilon = arguments
+        algorithm = self._algorithm
+        decision = algorithm.act(algorithm.preprocessor.inputs(states), memory, masks, noise, epsilon)
+        controls = map(to_control, algorithm.spec.actions, decision.actions)
+        return [*decision.actions, *controls, decision.log_probs, decision.memory]
+
+    def value(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
+        *states, memory, _, _, _ = arguments
+        return [self._algorithm.value(self._algorithm.preprocessor.inputs(states), memory)]
+
+    def export(self) -> dict[str, Graph]:
+        return {name: self._export(function) for name, function in self._functions.items()}
+
+    def example(self, vector: np.ndarray) -> Example:
+        """The acting graph on random inputs. A new policy is near uniform, so its zeros and gains are shaken."""
+        random = np.random.default_rng(0)
+        trainable = len(vector) - sum(
+            int(np.prod(v.shape)) for v in self._layout.variables if not v.trainable
+        )
+        shake = random.normal(0, 0.01, len(vector)) * (np.arange(len(vector)) < trainable)
+        vector = (vector + shake).astype(np.float32)
+        inputs = [
+            random.uniform(0, 2, (EXAMPLE_BATCH, *shape)).astype(dtype) for shape, dtype in self._arguments
+        ]
+        for state, leaf in zip(inputs, self._algorithm.spec.observations, strict=False):
+            if leaf.is_categorical:
+                state[:] = leaf.start
+        inputs[-1] /= 2
+        parts = np.split(vector, self._layout.offsets()[1:])
+        variables = [part.reshape(v.shape) for part, v in zip(parts, self._layout.variables, strict=True)]
+        with tf.device("CPU"):
+            outputs = self._functions["act"](*map(tf.constant, inputs + variables))
+        return Example(vector, inputs, [outputs[name].numpy() for name in sorted(outputs)])
+
+    def _trace(self, method: Callable[..., Sequence[tf.Tensor]]) -> tf.types.experimental.ConcreteFunction:
+        """Weights are inputs, so a graph is converted once however often they change."""
+        count, variables = len(self._arguments), self._layout.variables
+
+        def function(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+            with keras.StatelessScope(list(zip(variables, tensors[count:], strict=True))):
+                return {f"output_{i:04}": output for i, output in enumerate(method(*tensors[:count]))}
+
+        shapes = [((None, *shape), dtype) for shape, dtype in self._arguments]
+        shapes += [(variable.shape, np.float32) for variable in variables]
+        signature = [tf.TensorSpec(shape, dtype, f"input_{i}") for i, (shape, dtype) in enumerate(shapes)]
+        return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+    def _export(self, function: tf.types.experimental.ConcreteFunction) -> Graph:
+        count = len(self._arguments)
+        read = {tensor.op.name: i for i, tensor in enumerate(function.inputs) if tensor.consumers()}
+        places = list(
+            zip(self._layout.offsets(), (tuple(v.shape) for v in self._layout.variables), strict=True)
+        )
+        inputs = {name: i for name, i in read.items() if i < count}
+        variables = {name: places[i - count] for name, i in read.items() if i >= count}
+        memory_size = self._algorithm.memory_size
+        if self._algorithm.spec.has_images:
+            program = function.graph.as_graph_def().SerializeToString()
+            return Graph(
+                "tensorflow", program, inputs, variables, [t.name for t in function.outputs], memory_size
+            )
+        with native_logs_hidden():
+            program = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+        return Graph("litert", program, inputs, variables, sorted(function.structured_outputs), memory_size)

@@ -1,0 +1,77 @@
+"""The trunk that every algorithm's networks are built on."""
+
+import keras
+import tensorflow as tf
+
+from greenroom.core.config import Config
+from greenroom.core.rollout import Rollout
+from greenroom.core.spec import Spec
+from greenroom.learner.encoders import Encoder, Inputs
+
+CELLS = {"lstm": (keras.layers.LSTMCell, 2), "gru": (keras.layers.GRUCell, 1)}  # With their number of states.
+
+
+def dense(inputs: int, outputs: int, activation: str | None = None, gain: float = 2**0.5) -> keras.Layer:
+    layer = keras.layers.Dense(outputs, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
+    layer.build((None, inputs))
+    return layer
+
+
+class Torso(keras.Layer):
+    """An encoder, dense layers and, if the config asks, memory. Features are [N, width]."""
+
+    def __init__(self, spec: Spec, config: Config, extra_inputs: int = 0) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec)
+        widths = [self.encoder.size + extra_inputs, *config.hidden]
+        self.hidden = [dense(*sizes, config.activation) for sizes in zip(widths, widths[1:], strict=False)]
+        self.width, self.memory_size = widths[-1], 0
+        self.cell = None
+        if config.memory:
+            cell, self._state_count = CELLS[config.memory]
+            self.cell = cell(config.memory_size)
+            self.cell.build((None, self.width))
+            self.memory_size = self._state_count * config.memory_size
+            # The heads see the present beside the memory, so memory need only carry what is hidden.
+            self.width += config.memory_size
+
+    def step(self, inputs: Inputs, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The features of one step, and the memory for the next."""
+        present = self._present(inputs)
+        if self.cell is None:
+            return present, memory
+        recalled, memory = self._recall(present, memory)
+        return tf.concat([present, recalled], -1), memory
+
+    def unroll(self, inputs: Inputs, rollout: Rollout) -> tf.Tensor:
+        """The features of all of a rollout's states, in time-major order, as the actor had them."""
+        present = self._present(inputs)
+        if self.cell is None:
+            return present
+        memory = rollout.memory[0]
+        # A step of weight 0 wipes the memory that it leaves.
+        kept = tf.pad(rollout.weights, [[0, 1], [0, 0]])[..., None]
+
+        def advance(carried: tuple[tf.Tensor, tf.Tensor], step: tuple[tf.Tensor, tf.Tensor]) -> tuple:
+            recalled, memory = self._recall(step[0], carried[1])
+            return recalled, memory * step[1]
+
+        sequence = tf.reshape(present, [*kept.shape[:2], -1])
+        recalled, _ = tf.scan(advance, (sequence, kept), (memory[:, : self.cell.units], memory))
+        return tf.concat([present, tf.reshape(recalled, [-1, self.cell.units])], -1)
+
+    def _present(self, inputs: Inputs) -> tf.Tensor:
+        features = self.encoder.features(inputs)
+        for layer in self.hidden:
+            features = layer(features)
+        return features
+
+    def _recall(self, features: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        assert self.cell is not None
+        output, states = self.cell(features, tf.split(memory, self._state_count, -1))
+        return output, tf.concat(states, -1)
+
+
+def over_time(flat: tf.Tensor, rollout: Rollout) -> tf.Tensor:
+    """Gives outputs [N, ...] for a rollout's states their time and batch axes back."""
+    return tf.reshape(flat, [-1, rollout.weights.shape[1], *flat.shape[1:]])

@@ -1,0 +1,167 @@
+"""The learner's side of the loop: takes chunks, updates, and hands out weights and orders."""
+
+import collections
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from greenroom.core import rollout
+from greenroom.core.config import Config
+from greenroom.core.errors import RunError
+from greenroom.core.rollout import Chunk
+from greenroom.core.spec import Spec
+from greenroom.core.weights import Example, Graph, Weights
+from greenroom.learner import intake, schedules
+from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.graphs import Graphs
+from greenroom.learner.learner import Learner
+from greenroom.learner.progress import Progress
+
+MOST_BAD_SHARE = 0.01
+BAD_STEP_HORIZON = 10_000
+MOST_SKIPPED_IN_A_ROW = 10
+
+Publish = Callable[[Weights | None, list[int]], None]
+
+
+class Trainer:
+    def __init__(self, spec: Spec, config: Config, checkpoint: Checkpoint | None, publish: Publish) -> None:
+        """`publish` takes new weights, if there are any, and the actors that are to collect."""
+        self._spec, self._config, self._publish = spec, config, publish
+        self._learner = Learner(spec, config)
+        self._component_weights = self._learner.algorithm.heads.component_weights
+        self._intake = intake.start(config)
+        self._progress = Progress.from_json(checkpoint.progress if checkpoint else {}, len(spec.components))
+        self._progress.starts += 1
+        if checkpoint:
+            self._learner.restore(checkpoint.learner)
+        self._best = checkpoint.policies["best"] if checkpoint else self._learner.vector
+        graphs = Graphs(self._learner.algorithm, self._learner.layout)
+        self._graphs, self._example = graphs.export(), graphs.example(self._learner.vector)
+
+        self._outcome: str | None = None
+        self._figures: list[np.ndarray] = []
+        self._lags: list[int] = []
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._idle_since: float | None = None
+        self._recent_bad_steps = 0.0
+        self._last_bad_step: str | None = None
+        self._skipped_in_a_row = 0
+
+    def introduce(self) -> tuple[Graph, Example, str]:
+        """What actors need before their first order, and the learner's device."""
+        return self._graphs["act"], self._example, self._learner.describe_device()
+
+    def begin(self) -> None:
+        self._publish(self._weights(), list(range(self._config.actors)) * self._intake.orders_in_flight)
+
+    def receive(self, chunk: Chunk) -> None:
+        if self._outcome:
+            return
+        began = time.perf_counter()
+        self._seconds["learner_waiting"] += began - (self._idle_since or began)
+        for phase, seconds in chunk.seconds.items():
+            self._seconds[phase] += seconds
+        batch, orders = self._intake.add(chunk, self._progress.updates)
+        if batch:
+            self._learn(batch)
+        if orders and not self._outcome:
+            self._publish(self._weights() if batch else None, orders)
+        self._idle_since = time.perf_counter()
+        self._seconds["update"] += self._idle_since - began
+
+    def stop(self) -> None:
+        self._outcome = self._outcome or "stopped"
+
+    def outcome(self) -> str | None:
+        """Why training is over, if it is: "steps", "return" or "stopped"."""
+        return self._outcome
+
+    def report(self) -> dict[str, Any]:
+        """The counters, and the means of the figures since the last report."""
+        progress = self._progress
+        *returns, length = progress.window.mean(axis=0).tolist() if len(progress.window) else [None]
+        record = {
+            "env_steps": progress.env_steps,
+            "updates": progress.updates,
+            "episodes": progress.episodes,
+            "return_mean": progress.return_mean(self._component_weights),
+            "return_best": progress.best_return,
+            "return_component": dict(zip(self._spec.components, returns, strict=False)),
+            "episode_length": length,
+            "weights_version": progress.updates,
+            "learning_rate": self._config.learning_rate
+            * schedules.scheduled(self._config, progress.env_steps)["learning_rate_factor"],
+            "bad_steps": progress.bad_steps,
+            "last_bad_step": self._last_bad_step,
+            "dropped_steps": self._intake.dropped_steps,
+            "skipped_updates": progress.skipped_updates,
+            "seconds": dict(self._seconds),
+        }
+        if self._figures:
+            record |= self._learner.name_figures(np.mean(self._figures, axis=0))
+            record["policy_lag"] = float(np.mean(self._lags))
+            self._figures, self._lags = [], []
+        return record
+
+    def checkpoint(self) -> Checkpoint:
+        latest = self._learner.vector
+        return Checkpoint(
+            config=self._config.model_dump(mode="json"),
+            spec=self._spec.to_json(),
+            progress=self._progress.to_json(),
+            learner=self._learner.save(),
+            policies={"latest": latest, "best": latest if self._progress.best_return is None else self._best},
+            graphs={name: graph for name, graph in self._graphs.items() if graph.runtime == "litert"},
+        )
+
+    def _weights(self) -> Weights:
+        return Weights(self._progress.updates, self._learner.vector)
+
+    def _learn(self, batch: list[Chunk]) -> None:
+        progress, config = self._progress, self._config
+        for chunk in batch:
+            progress.add(chunk.episodes)
+            self._lags.append(progress.updates - chunk.version)
+            self._count_bad_steps(chunk)
+        # A few lucky first episodes must not set a record that a full window can never beat.
+        score = progress.return_mean(self._component_weights) if progress.is_window_full else None
+        if score is not None and (progress.best_return is None or score >= progress.best_return):
+            progress.best_return, self._best = score, self._learner.vector
+
+        joined = rollout.join([chunk.rollout for chunk in batch])
+        self._record(self._learner.update(joined, progress.updates, progress.env_steps))
+        progress.updates += 1
+        progress.env_steps += int(np.count_nonzero(joined.weights))
+        if score is not None and config.stop_at_return is not None and score >= config.stop_at_return:
+            self._outcome = "return"
+        elif progress.env_steps >= config.steps:
+            self._outcome = "steps"
+
+    def _record(self, figures: np.ndarray | None) -> None:
+        if figures is not None:
+            self._figures.append(figures)
+            self._skipped_in_a_row = 0
+            return
+        self._progress.skipped_updates += 1
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            raise RunError(
+                f"{self._skipped_in_a_row} updates in a row were not finite, and were left out. "
+                "Look for huge observations or rewards, or lower learning_rate."
+            )
+
+    def _count_bad_steps(self, chunk: Chunk) -> None:
+        count, steps = int(chunk.bad_steps.sum()), chunk.rollout.weights.size
+        self._progress.bad_steps += count
+        horizon = max(BAD_STEP_HORIZON, steps)
+        self._recent_bad_steps = self._recent_bad_steps * (1 - steps / horizon) + count
+        if count:
+            self._last_bad_step = f"environment {chunk.bad_steps.argmax()} of actor {chunk.actor}"
+        if self._recent_bad_steps > MOST_BAD_SHARE * horizon:
+            raise RunError(
+                f"Over {MOST_BAD_SHARE:.0%} of recent steps had a NaN or infinite observation or reward, "
+                f"most lately in {self._last_bad_step}."
+            )

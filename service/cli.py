@@ -1,0 +1,116 @@
+"""The `greenroom` command."""
+
+import argparse
+import json
+import re
+import signal
+import sys
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import greenroom
+from greenroom.core import yaml_files
+from greenroom.core.config import SETTINGS
+from greenroom.core.errors import GreenroomError, UsageError, suggest
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1e-3 is a value, as -0.001 is.
+
+    def error(self, message: str) -> typing.NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    sys.path.append(str(Path.cwd()))  # For --env module:Name-v0 with the module in the working folder.
+    try:
+        known, unknown = _parser().parse_known_args(arguments)
+        for word in unknown:
+            raise UsageError(f"Unknown argument {word!r}.{suggest(word, map(_flag, SETTINGS))}")
+        options = vars(known)
+        options.pop("command")(**options)
+    except GreenroomError as error:
+        print(f"greenroom: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="greenroom", description=greenroom.__doc__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, description: str, takes_run: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=description, description=description, usage=f"%(prog)s {'DIR ' * takes_run}[options]"
+        )
+        added.set_defaults(command=run)
+        if takes_run:
+            added.add_argument("run_dir", metavar="DIR", help="The run folder.")
+        return added
+
+    train = command("train", lambda **options: greenroom.train(**options), "Train a policy.", takes_run=False)
+    train.epilog = (
+        "Flags win over the file, the file over the environment's preset, and that over the defaults here."
+    )
+    train.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
+    _add_settings(train, SETTINGS)
+
+    resume = command(
+        "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
+    )
+    _add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
+
+    evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="How many. [10]")
+    evaluate.add_argument("--best", action="store_true", help="Take the best policy, not the latest.")
+    evaluate.add_argument(
+        "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
+    )
+    evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
+    _add_settings(evaluate, ["seed", "env_kwargs"])
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) -> None:
+    """One flag for each setting. Values stay text, so the config checks them as it does a file's."""
+    groups: dict[str, Any] = {}
+    for name in names:
+        field = SETTINGS[name]
+        group = typing.cast(dict[str, str], field.json_schema_extra)["group"]
+        groups[group] = groups.get(group) or parser.add_argument_group(group)
+        options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        elif typing.get_origin(field.annotation) is tuple:
+            options["nargs"] = "+"
+        elif typing.get_origin(field.annotation) is dict:
+            options |= {"metavar": "'{KEY: VALUE}'", "type": lambda text: yaml_files.parse(text, "the flag")}
+        elif choices := re.findall(
+            r"'(\w+)'", str(field.annotation) if "Literal" in str(field.annotation) else ""
+        ):
+            options["metavar"] = "|".join(choices)
+        default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        shown = "" if field.is_required() or default in (None, "", {}) else f" [{default}]"
+        groups[group].add_argument(
+            _flag(name), help=f"{field.description}{shown}".replace("%", "%%"), **options
+        )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _evaluate(as_json: bool = False, **options: Any) -> None:
+    result = greenroom.evaluate(**options)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print(
+            "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
+            "over {episodes} episodes of {episode_length:.0f} steps on average.".format(**result)
+        )

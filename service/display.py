@@ -1,0 +1,60 @@
+"""What a run prints: a progress bar on a terminal, and plain lines elsewhere."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from greenroom.core.config import Config
+
+SECONDS_BETWEEN_LINES = 5.0
+ENDINGS = {"steps": "Finished", "return": "Reached the target return", "stopped": "Stopped"}
+
+
+class Display:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = (
+            BarColumn(20),
+            TaskProgressColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+        )
+        self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)
+        self._task = self._bar.add_task("starting", total=config.steps)
+        self._next_line = 0.0
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        with self._bar if self._console.is_terminal else contextlib.nullcontext():
+            yield
+
+    def progress(self, record: dict[str, Any]) -> None:
+        status = (
+            f"{record['env_steps']:,} steps, {record['steps_per_second']:,.0f}/s, return {_return(record)}"
+        )
+        if self._console.is_terminal:
+            self._bar.update(self._task, completed=record["env_steps"], description=status, refresh=True)
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+            self.say(f"{record['time_s']:.0f} s: {status}")
+
+    def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
+        self.say(
+            f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
+            f"{record['time_s']:.1f} s. Mean return of the last {min(record['episodes'], 100)} episodes: "
+            f"{_return(record)}."
+        )
+        self.say(f"Next: greenroom {'resume' if outcome == 'stopped' else 'eval'} {shlex.quote(folder)}")
+
+
+def _return(record: dict[str, Any]) -> str:
+    return "none yet" if record["return_mean"] is None else f"{record['return_mean']:.5g}"

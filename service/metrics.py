@@ -1,0 +1,90 @@
+"""Serves a run's latest record to Prometheus."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+
+DEFAULT_PORT = 9464
+
+
+class Family(NamedTuple):
+    help: str
+    label: str | None = None
+    is_counter: bool = False
+
+
+# By their keys in metrics.jsonl. Prometheus gets them with greenroom_ before, and _total after a counter.
+FAMILIES = {
+    "env_steps": Family("Real environment transitions trained on.", is_counter=True),
+    "updates": Family("Learner updates.", is_counter=True),
+    "episodes": Family("Episodes ended.", is_counter=True),
+    "steps_per_second": Family("Transitions trained on each second, since the last record."),
+    "return_mean": Family("Mean weighted return of the last 100 episodes."),
+    "return_best": Family("The highest return_mean of a full window."),
+    "return_component": Family(
+        "Mean return of the last 100 episodes, for each reward component.", "component"
+    ),
+    "episode_length": Family("Mean length of the last 100 episodes."),
+    "loss": Family("Each term of the loss, as weighted in the sum; value/HEAD for each head.", "term"),
+    "entropy": Family("The policy's entropy, in nats."),
+    "kl": Family("Estimated KL divergence of the policy from the one that the update began with."),
+    "clipped_fraction": Family("The share of steps whose probability ratio is outside PPO's range."),
+    "behaviour_gap": Family("Mean |log π/μ| between learner and actor before an update; 0 at lag 0."),
+    "explained_variance": Family("The share of the returns' variance that a value head explains.", "head"),
+    "gradient_norm": Family("The gradient's norm before clipping."),
+    "learning_rate": Family("The learning rate, after its schedule."),
+    "policy_lag": Family("Mean updates between the weights that acted and those that learned."),
+    "weights_version": Family("The version of the newest weights."),
+    "live_actors": Family("Actors that are running."),
+    "seconds": Family("Time spent in each phase, summed over the actors or by the learner.", "phase", True),
+    "bad_steps": Family("Steps left out for a NaN or infinite observation or reward.", is_counter=True),
+    "dropped_steps": Family("Steps left out for being older than the bound on lag.", is_counter=True),
+    "skipped_updates": Family("Updates left out for not being finite.", is_counter=True),
+    "checkpoint_age_seconds": Family("Time since the last checkpoint."),
+}
+
+
+class Exporter(Collector):
+    def __init__(self, run_name: str) -> None:
+        self._run_name = run_name
+        self.record: dict[str, Any] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        record = self.record
+        for key, family in FAMILIES.items():
+            kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily
+            metric = kind(f"greenroom_{key}", family.help, labels=["run", *filter(None, [family.label])])
+            value = record.get(key)
+            if family.label:
+                for label, entry in (value or {}).items():
+                    metric.add_metric([self._run_name, label], entry)
+            elif value is not None:
+                metric.add_metric([self._run_name], value)
+            yield metric
+
+    @contextlib.contextmanager
+    def serving(self, config: Config) -> Iterator[str]:
+        """Yields the address."""
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(self)
+        host = config.metrics_host
+        for port in (DEFAULT_PORT, 0) if config.metrics_port is None else (config.metrics_port,):
+            try:
+                server, _ = prometheus_client.start_http_server(port, host, registry)
+                break
+            except OSError as error:
+                problem = f"Cannot serve metrics on {host}, port {port}: {error.strerror}."
+        else:
+            raise UsageError(problem)
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
+        finally:
+            server.shutdown()
+            server.server_close()
