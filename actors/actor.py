@@ -1,5 +1,6 @@
 """Steps a batch of environments with the learner's graph, and packs what happened into rollouts."""
 
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -9,12 +10,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors import environments, runtime
 from greenroom.actors.episodes import EpisodeCounter
-from greenroom.actors.frames import stack_indices
+from greenroom.actors.frames import FrameHistory
 from greenroom.actors.randomness import draw_noise, streams
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Chunk, Rollout
+from greenroom.core.rollout import Chunk, blank
 from greenroom.core.spec import Arrays
 from greenroom.core.weights import Example, Graph, Weights
 
@@ -35,6 +36,11 @@ class Actor:
         self._ended = np.zeros(self._width, bool)
         self._idle_since: float | None = None
         self._observe(*self._envs.reset())
+        padding = self.spec.stack_padding
+        self._frames = FrameHistory(self._states[0], padding) if padding else None
+        self._chunks = itertools.count()
+        places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors, None]
+        self._epsilon_exponents = 1 + config.epsilon_spread * places
 
     def load(self, graph: Graph, example: Example | None = None) -> None:
         self._policy = runtime.start(graph)
@@ -47,76 +53,55 @@ class Actor:
         steps, width, spec = self._config.unroll_length, self._width, self.spec
         self._policy.load(weights.vector)
         noise = draw_noise(spec, (steps, width), None if greedy else self._random)
-        epsilon = np.full((width, 1), 0 if greedy else weights.epsilon, np.float32)
-
-        states = [np.empty((steps + 1, width, *leaf.shape), leaf.dtype) for leaf in spec.observations]
-        frames: Arrays = ()
-        if spec.stack_padding:
-            depth, *frame_shape = spec.observations[0].shape
-            frames = (np.zeros((1 + depth + steps, width, *frame_shape), np.uint8),)
-            frames[0][1:depth] = self._states[0][:, :-1].swapaxes(0, 1)
-            states = [frames[0][depth:]]
-        actions = tuple(np.empty((steps, width, *leaf.shape), leaf.action_dtype) for leaf in spec.actions)
+        epsilon = np.float32(0 if greedy else weights.epsilon) ** self._epsilon_exponents
+        rollout = blank(spec, steps, width, self._heads, self._memory.shape[1])
+        rollout.memory[0] = self._memory
         rewards = np.empty((steps, width, len(spec.components)))
-        log_probs = np.empty((steps, width), np.float32)
-        masks = np.ones((steps + 1, width, spec.mask_size), bool)
-        terminated, voided = np.zeros((2, steps, width), bool)
-        ended = np.empty((steps + 1, width), bool)  # Row t: the episode has ended, so step t only resets.
-        first_memory = self._memory[None]
+        terminated = np.empty((steps, width), bool)
+        # By state: whether it is an episode's last, so that its step only resets, and whether it holds NaN.
+        ended, unreadable = np.zeros((2, steps + 1, width), bool)
+        state_stores = (rollout.frames[0][-steps - 1 :],) if self._frames else rollout.states
 
         def record_state(t: int) -> None:
-            for store, state in zip(states, self._states, strict=True):
-                store[t] = state[:, -1] if frames else state
-            if self._masks is not self._all_legal:
-                masks[t] = self._masks
+            for store, state in zip(state_stores, self._states, strict=True):
+                store[t] = state[:, -1] if self._frames else state
             ended[t] = self._ended
+            if self._masks is not self._all_legal:
+                rollout.masks[t] = self._masks
+            if self._unreadable is not None:
+                unreadable[t] = self._unreadable
 
+        record_state(0)
         inference = simulation = 0.0
         for t in range(steps):
-            record_state(t)
             before = time.perf_counter()
-            *chosen, log_probs[t], memory = self._policy(
+            *chosen, log_probs, memory = self._policy(
                 *self._states, self._memory, self._masks, noise[t], epsilon
             )
             between = time.perf_counter()
-            step = self._envs.step(chosen[len(actions) :])
+            step = self._envs.step(chosen[len(spec.actions) :])
             inference += between - before
             simulation += time.perf_counter() - between
 
-            for store, action in zip(actions, chosen, strict=False):
+            for store, action in zip(rollout.actions, chosen, strict=False):
                 store[t] = action
-            rewards[t], terminated[t] = step.rewards, step.terminated
+            rollout.log_probs[t], rewards[t], terminated[t] = log_probs, step.rewards, step.terminated
             self._ended = step.terminated | step.truncated
-            was_unreadable = self._unreadable
             self._observe(step.states, step.masks)
-            for unreadable in (was_unreadable, self._unreadable):
-                if unreadable is not None:
-                    voided[t] |= unreadable
+            record_state(t + 1)
             if memory.size:
-                memory[ended[t] | voided[t] | ~np.isfinite(rewards[t]).all(axis=-1)] = 0
+                memory[ended[t] | _voided(unreadable[t : t + 2], rewards[t : t + 1])[0]] = 0
                 self._memory = memory
-        record_state(steps)
 
         played = ~ended[:-1]
-        readable = np.isfinite(rewards)
-        voided = played & (voided | ~readable.all(axis=-1))
-        rewards = np.where(readable & played[..., None], rewards, 0)
+        voided = played & _voided(unreadable, rewards)
+        rewards = np.where(np.isfinite(rewards) & played[..., None], rewards, 0)
         episodes = self._episodes.add(rewards, played, ended[1:])
-        if self._config.clip_rewards:
-            rewards = rewards.clip(-1, 1)
-        if spec.stack_padding:
-            states = [stack_indices(ended[:-1], depth, spec.stack_padding)]
-        rollout = Rollout(
-            states=tuple(states),
-            actions=actions,
-            rewards=np.full((steps, width, self._heads), rewards, np.float32),
-            discounts=(~terminated).astype(np.float32),
-            weights=(played & ~voided).astype(np.float32),
-            log_probs=log_probs,
-            masks=masks,
-            memory=first_memory,
-            frames=frames,
-        )
+        rollout.rewards[:] = rewards.clip(-1, 1) if self._config.clip_rewards else rewards
+        rollout.discounts[:], rollout.weights[:] = ~terminated, played & ~voided
+        if self._frames:
+            self._frames.complete(rollout, resets=ended[:-1])
+
         waiting = began - (self._idle_since or began)
         self._idle_since = time.perf_counter()
         packing = self._idle_since - began - inference - simulation
@@ -126,7 +111,9 @@ class Actor:
             "packing": packing,
             "actor_waiting": waiting,
         }
-        return Chunk(rollout, self._index, weights.version, episodes, voided.sum(axis=0), seconds)
+        return Chunk(
+            rollout, self._index, next(self._chunks), weights.version, episodes, voided.sum(axis=0), seconds
+        )
 
     def close(self) -> None:
         self._envs.close()
@@ -145,3 +132,8 @@ class Actor:
                     f"The action_mask of environment {column} of actor {self._index} allows no action, "
                     "though its episode has not ended."
                 )
+
+
+def _voided(unreadable_states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """A bad observation voids the steps on both sides of it, and a bad reward its own."""
+    return unreadable_states[:-1] | unreadable_states[1:] | ~np.isfinite(rewards).all(axis=-1)

@@ -2,16 +2,25 @@
 
 import numpy as np
 
+from greenroom.core.rollout import Rollout
 
-def stack_indices(resets: np.ndarray, depth: int, padding: str) -> np.ndarray:
-    """Indices [T+1, B, depth] into frames [1 + depth + T, B, ...].
 
-    The frames are one of zeros, the first state's stack, and then the one frame that each step adds.
-    `resets` [T, B] marks the steps that began an episode, before whose frame a stack holds only padding.
-    """
-    steps, width = resets.shape
-    newest = depth + np.arange(steps + 1, dtype=np.int32)
-    unbroken = (newest[:, None] + np.arange(1 - depth, 1, dtype=np.int32))[:, None, :]
-    began = np.vstack([np.zeros((1, width), bool), resets])
-    oldest = np.maximum.accumulate(began * newest[:, None])[:, :, None]
-    return np.where(unbroken >= oldest, unbroken, 0 if padding == "zeros" else oldest)
+class FrameHistory:
+    """A rollout's frames are one of zeros, the last `depth` before it, and then one for each step."""
+
+    def __init__(self, first_stacks: np.ndarray, padding: str) -> None:
+        self._frames = first_stacks.swapaxes(0, 1).copy()  # [depth, B, ...]
+        self._began_episode = np.zeros(self._frames.shape[:2], bool)
+        self._pads_with_zeros = padding == "zeros"
+
+    def complete(self, rollout: Rollout, resets: np.ndarray) -> None:
+        """Fills in older frames and indices. `resets` [T, B] marks the steps that began an episode."""
+        (frames,), (indices,), depth = rollout.frames, rollout.states, len(self._frames)
+        frames[1 : 1 + depth] = self._frames
+        began = np.concatenate([self._began_episode, resets])
+        positions = np.arange(1, len(frames))
+        # Before the frame that began its episode, a stack holds only padding.
+        oldest = np.maximum.accumulate(began * positions[:, None])[depth - 1 :, :, None]
+        unbroken = np.lib.stride_tricks.sliding_window_view(positions, depth)[:, None]
+        indices[:] = np.where(unbroken >= oldest, unbroken, 0 if self._pads_with_zeros else oldest)
+        self._frames, self._began_episode = frames[-depth:].copy(), began[-depth:]

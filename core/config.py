@@ -1,7 +1,7 @@
 """The one typed config behind flags, YAML and Python."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -86,26 +86,61 @@ class Config(BaseModel):
     memory: Literal["lstm", "gru"] | None = _setting("network", None, "A recurrent layer after them.")
     memory_size: Count = _setting("network", 64, "The width of the recurrent layer.")
     normalize_observations: bool = _setting("network", True, "Standardise inputs by running moments.")
-    normalize_values: bool = _setting("network", True, "Standardise each value head's targets (PopArt).")
-    initial_log_std: Real = _setting("network", -0.5, "Log σ of continuous actions, whose range is [-1, 1].")
+    pixel_control: NonNegative = _setting("network", 0.0, "The scale of the pixel-control loss; 0 is off.")
 
     discount: Several[Fraction] = _setting("returns", (0.99,), "γ: one for all value heads, or one each.")
     lambda_: Several[Fraction] = _setting("returns", (0.95,), "λ: one for all, or one each.", alias="lambda")
-    value_scale: Several[NonNegative] = _setting("returns", (0.5,), "Value loss scale: one, or one each.")
-    reward_weights: Several[Real] = _setting("returns", (1.0,), "The trade-off between the heads.")
+    reward_weights: Several[Real] = _setting("returns", (1.0,), "The trade-off between the components.")
 
-    epochs: Count = _setting("optimisation", 4, "Passes over each batch.")
-    minibatches: Count = _setting("optimisation", 4, "Gradient steps in each pass.")
-    learning_rate: Positive = _setting("optimisation", 3e-4, "Adam's step size at the start.")
-    learning_rate_schedule: Schedule = _setting("optimisation", "linear", "How it falls to 0 over --steps.")
-    max_gradient_norm: Positive = _setting("optimisation", 0.5, "Gradients are clipped to this norm.")
-    clip: Positive = _setting("optimisation", 0.2, "PPO's bound on the change of probability ratio.")
-    clip_schedule: Schedule = _setting("optimisation", "constant", "How it falls to 0 over --steps.")
-    entropy_cost: NonNegative = _setting("optimisation", 0.0, "The weight of the entropy bonus.")
-    entropy_schedule: Schedule = _setting("optimisation", "constant", "How it falls to 0 over --steps.")
+    learning_rate: Positive = _setting("optimiser", 3e-4, "Adam's step size at the start.")
+    learning_rate_schedule: Schedule = _setting("optimiser", "linear", "How it falls to 0 over --steps.")
+    max_gradient_norm: Positive = _setting("optimiser", 0.5, "Gradients are clipped to this norm.")
+
+    epochs: Count = _setting("policy gradient", 1, "Passes over each batch.")
+    minibatches: Count = _setting("policy gradient", 1, "Gradient steps in each pass.")
+    value_scale: Several[NonNegative] = _setting(
+        "policy gradient", (0.5,), "Value loss scale: one, or one each."
+    )
+    normalize_values: bool = _setting("policy gradient", True, "Standardise each head's returns (PopArt).")
+    initial_log_std: Real = _setting("policy gradient", -0.5, "Log σ of Box actions, whose range is [-1, 1].")
+    entropy_cost: NonNegative = _setting("policy gradient", 0.0, "The weight of the entropy bonus.")
+    entropy_schedule: Schedule = _setting("policy gradient", "constant", "How it falls to 0 over --steps.")
+
+    clip: Positive = _setting("clipping", 0.2, "PPO's bound on the change of a probability ratio.")
+    clip_schedule: Schedule = _setting("clipping", "constant", "How it falls to 0 over --steps.")
+
+    replay_size: Whole = _setting("replay", 0, "Transitions that replay holds.")
+    replay_start: Count = _setting("replay", 2000, "Transitions in replay before learning starts.")
+    replay_ratio: Positive = _setting("replay", 8.0, "Transitions sampled for each one inserted.")
+    batch_size: Count = _setting("replay", 256, "Transitions in a gradient step, rounded to whole unrolls.")
+    priority_exponent: Fraction = _setting("replay", 0.6, "How far errors steer sampling; 0 is uniform.")
+    importance_exponent: Fraction = _setting("replay", 0.4, "How far importance weights make up for that.")
+    target_period: Count = _setting("replay", 1, "Gradient steps between updates of the target network.")
+    target_rate: Annotated[Fraction, Field(gt=0)] = _setting(
+        "replay", 0.01, "How far each moves it to the online network; 1 copies."
+    )
+    epsilon_start: Fraction = _setting("replay", 1.0, "Exploration at first: ε, or σ of ddpg's noise.")
+    epsilon_end: Fraction = _setting("replay", 0.1, "Exploration from --epsilon-steps on.")
+    epsilon_steps: Count = _setting("replay", 20_000, "Transitions over which it falls.")
+    epsilon_spread: NonNegative = _setting(
+        "replay", 0.0, "Environments explore from ε down to ε to the power of 1 plus this."
+    )
+
+    double_q: bool = _setting("Q-learning", True, "The online network picks the target's action.")
+    duelling: bool = _setting("Q-learning", True, "Learn a state value and advantages apart.")
+    burn_in: bool = _setting("Q-learning", True, "Run stored memory through the unroll before.")
+
+    q_target: Literal["n_step", "lambda"] = _setting("dqn", "n_step", "n-step returns, or Peng's Q(λ).")
+    n_step: Count = _setting("dqn", 3, "Rewards before the bootstrap.")
+    atoms: Count = _setting("dqn", 1, "More than 1 learns a categorical distribution of returns.")
+    value_range: tuple[Real, Real] = _setting("dqn", (-10.0, 10.0), "The lowest and highest atom.")
 
 
 SETTINGS = {field.alias or name: field for name, field in Config.model_fields.items()}
+
+
+def group_of(setting: str) -> str:
+    return cast(dict[str, str], SETTINGS[setting].json_schema_extra)["group"]
 
 
 def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:

@@ -2,11 +2,30 @@
 # config.py. A condition lists patterns for one of: algo, env (without envpool/), observations (vectors,
 # images, atari), actions (discrete, continuous) and memory (none, lstm, gru).
 
-- when: {algo: [ppo], actions: [discrete]}
-  set: {num_envs: 32, unroll_length: 64, learning_rate: 1e-3, entropy_cost: 0.01, entropy_schedule: linear}
+# By algorithm and spaces, for any environment.
 
-- when: {algo: [ppo], actions: [continuous]}
+- when: {algo: [ppo, appo], actions: [discrete]}
+  set: {num_envs: 32, unroll_length: 64, epochs: 4, minibatches: 4, learning_rate: 1e-3, entropy_cost: 0.01,
+        entropy_schedule: linear}
+
+- when: {algo: [ppo, appo], actions: [continuous]}
   set: {num_envs: 32, unroll_length: 64, epochs: 10, minibatches: 8, learning_rate: 5e-4}
+
+- when: {algo: [a2c, impala]}
+  set: {num_envs: 32, unroll_length: 16, learning_rate: 2e-3, entropy_cost: 0.01, entropy_schedule: linear}
+
+- when: {algo: [appo, impala, dqn, retrace, ddpg]}
+  set: {mode: async, lag: 4}
+
+- when: {algo: [dqn, retrace]}
+  set: {num_envs: 32, unroll_length: 8, hidden: [128, 128], activation: relu, learning_rate: 1e-3,
+        max_gradient_norm: 10, replay_size: 2e5, replay_ratio: 8, batch_size: 256, target_rate: 0.02,
+        epsilon_end: 0.2, epsilon_spread: 2, epsilon_steps: 5e4, lambda: 0.9}
+
+- when: {algo: [ddpg]}
+  set: {num_envs: 8, unroll_length: 4, hidden: [128, 128], activation: relu, learning_rate: 1e-3,
+        max_gradient_norm: 100, replay_size: 1e6, replay_start: 5000, replay_ratio: 32, batch_size: 256,
+        priority_exponent: 0, target_rate: 0.02, epsilon_end: 0.15, lambda: 0.5}
 
 - when: {observations: [images, atari]}
   set: {hidden: [512], activation: relu, memory_size: 256, learning_rate: 2.5e-4}
@@ -14,9 +33,26 @@
 - when: {observations: [atari]}
   set: {clip_rewards: true, steps: 1e7}
 
-- when: {algo: [ppo], observations: [atari]}
-  set: {num_envs: 16, unroll_length: 64, epochs: 4, minibatches: 4, clip: 0.1, entropy_schedule: constant}
+- when: {algo: [ppo, appo], observations: [atari]}
+  set: {num_envs: 16, unroll_length: 64, clip: 0.1, entropy_schedule: constant}
+
+# By environment.
 
 - when: {algo: [ppo], env: [CartPole-v*], memory: [none]}
   set: {actors: 1, num_envs: 32, unroll_length: 32, steps: 3e5, epochs: 8, minibatches: 2, discount: 0.98,
         lambda: 0.8, learning_rate: 2e-3, entropy_cost: 0}
+
+- when: {algo: [ppo], env: [Acrobot-v*]}
+  set: {steps: 5e5}
+
+- when: {algo: [ppo], env: [Pendulum-v*]}
+  set: {steps: 4e5, discount: 0.95, learning_rate: 1e-3}
+
+- when: {algo: [ppo], env: [LunarLander-v*]}
+  set: {steps: 6e5, discount: 0.997, lambda: 0.97, epochs: 6, minibatches: 8}
+
+- when: {algo: [ppo], env: [HalfCheetah-v*, Hopper-v*, Walker2d-v*, Ant-v*, Humanoid-v*, mo-hopper-v*]}
+  set: {steps: 9.9e5, num_envs: 16, unroll_length: 128}
+
+- when: {algo: [ppo], env: [HalfCheetah-v*]}
+  set: {hidden: [128, 128], activation: relu, discount: 0.98, lambda: 0.92}

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
+from greenroom.core.spec import Spec
+
 
 class Rollout(NamedTuple):
     """T steps of B environments, time-major, as NumPy arrays or as tensors.
@@ -39,10 +41,32 @@ class Chunk(NamedTuple):
 
     rollout: Rollout
     actor: int
+    number: int  # counts up from 0, so a chunk goes on from the one with the number before
     version: int  # of the weights that acted
     episodes: Episodes
     bad_steps: np.ndarray  # [B]: steps voided by a NaN or infinite observation or reward
     seconds: dict[str, float]  # where the actor's time went
+
+
+def blank(spec: Spec, steps: int, width: int, heads: int, memory_size: int) -> Rollout:
+    """A rollout of nothing but padding, which shows the shape and type of every array."""
+    states = tuple(np.zeros((steps + 1, width, *leaf.shape), leaf.dtype) for leaf in spec.observations)
+    frames: tuple[np.ndarray, ...] = ()
+    if spec.stack_padding:
+        depth, *frame_shape = spec.observations[0].shape
+        states = (np.zeros((steps + 1, width, depth), np.int32),)
+        frames = (np.zeros((1 + depth + steps, width, *frame_shape), np.uint8),)
+    return Rollout(
+        states=states,
+        actions=tuple(np.zeros((steps, width, *leaf.shape), leaf.action_dtype) for leaf in spec.actions),
+        rewards=np.zeros((steps, width, heads), np.float32),
+        discounts=np.zeros((steps, width), np.float32),
+        weights=np.zeros((steps, width), np.float32),
+        log_probs=np.zeros((steps, width), np.float32),
+        masks=np.ones((steps + 1, width, spec.mask_size), bool),
+        memory=np.zeros((1, width, memory_size), np.float32),
+        frames=frames,
+    )
 
 
 def join(rollouts: Sequence[Rollout]) -> Rollout:

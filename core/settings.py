@@ -7,57 +7,74 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
-from greenroom.core import yaml_files
-from greenroom.core.config import Config, validate
-from greenroom.core.errors import UsageError, suggest
+from greenroom.core import algorithms, yaml_files
+from greenroom.core.batching import Batching
+from greenroom.core.config import SETTINGS, Config, group_of, validate
+from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.spec import Spec
 
-ALGORITHMS = {"ppo": "PPO"}  # The module under learner/algorithms, and its class.
 FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it gives.
+FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
 
 
 def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
     """Fills in the preset, fits the sizes that the user left open to those given, and checks the whole."""
-    config = validate(given)
-    if config.algo not in ALGORITHMS:
-        known = ", ".join(ALGORITHMS)
-        raise UsageError(
-            f"Unknown algorithm {config.algo!r}.{suggest(config.algo, ALGORITHMS)} Known: {known}."
-        )
-    settings = preset(config, spec) | dict(given)
+    settings = preset(validate(given), spec) | dict(given)
     config = validate(settings)
-
     if "actors" not in given:
         by_machine = 1 if config.serial else min(_cores(), config.num_envs // FEWEST_ENVS_PER_ACTOR)
         settings["actors"] = _largest_divisor(config.num_envs, settings.get("actors", by_machine))
     elif "num_envs" not in given:
         settings["num_envs"] = -(-config.num_envs // config.actors) * config.actors
-    config = validate(settings)
+    if "mode" in given and "lag" not in given:
+        settings["lag"] = 1 if config.mode == "lockstep" else 4
+    if "replay_start" not in given and config.replay_size:
+        settings["replay_start"] = min(config.replay_start, config.replay_size)
     if "minibatches" not in given:
-        settings["minibatches"] = _largest_divisor(_batch_size(config), config.minibatches)
+        settings["minibatches"] = _largest_divisor(Batching.of(validate(settings)).items, config.minibatches)
     config = validate(settings)
     check(config, spec)
     return config
 
 
 def check(config: Config, spec: Spec) -> None:
-    """Refuses settings that do not go together."""
-    Heads(config, spec)
-    if config.serial and config.address:
-        raise UsageError("serial runs without Ray, so it cannot go with address.")
-    if config.num_envs % config.actors:
-        raise UsageError(f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).")
-    if _batch_size(config) % config.minibatches:
-        batch = "num_envs" if trains_on_sequences(config) else "num_envs × unroll_length"
-        raise UsageError(
-            f"{batch} ({_batch_size(config)}) must be a multiple of minibatches ({config.minibatches})."
-        )
+    """Refuses settings that do not go together, or that would silently do nothing."""
+    entry, heads, batching = algorithms.find(config.algo), Heads(config, spec), Batching.of(config)
+    algorithms.check_serves(config, spec)
+    for name, value in config.model_dump().items():
+        is_unread = group_of(name) in algorithms.OPTIONAL_GROUPS and group_of(name) not in entry.groups
+        if is_unread and value != SETTINGS[name].default:
+            raise UsageError(f"{name} does not apply to {config.algo}.")
 
-
-def trains_on_sequences(config: Config) -> bool:
-    """Whether a minibatch holds whole unrolls, rather than single steps from anywhere in the batch."""
-    return config.memory is not None
+    batch_steps = config.num_envs * config.unroll_length
+    items = "num_envs" if batching.by_sequence else "num_envs × unroll_length"
+    problems = {
+        "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
+        f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
+        % config.actors,
+        f"{items} ({batching.items}) must be a multiple of minibatches ({config.minibatches}).": (
+            batching.items % batching.minibatches
+        ),
+        "Categorical Q-learning (atoms) needs q_target n_step.": config.atoms > 1
+        and config.q_target != "n_step",
+        "value_range must go from low to high.": config.value_range[0] >= config.value_range[1],
+    }
+    if "replay" in entry.groups:
+        depth = spec.observations[0].shape[0] if spec.stack_padding else 1
+        problems |= {
+            f"{config.algo} has no baselines, so it takes one discount and one lambda.": (
+                len({*heads.discount}) > 1 or len({*heads.lambda_}) > 1 or heads.count > len(spec.components)
+            ),
+            f"replay_size must be at least {FEWEST_BATCHES_IN_REPLAY} × num_envs × unroll_length.": (
+                config.replay_size < FEWEST_BATCHES_IN_REPLAY * batch_steps
+            ),
+            "replay_start cannot be more than replay_size.": config.replay_start > config.replay_size,
+            f"unroll_length must be at least the {depth} frames of a stack.": config.unroll_length < depth,
+        }
+    for problem, applies in problems.items():
+        if applies:
+            raise UsageError(problem)
 
 
 def preset(config: Config, spec: Spec) -> dict[str, Any]:
@@ -80,10 +97,6 @@ def preset(config: Config, spec: Spec) -> dict[str, Any]:
 @functools.cache
 def _rules() -> list[dict[str, Any]]:
     return yaml_files.parse((resources.files(__package__) / "presets.yaml").read_bytes(), "presets.yaml")
-
-
-def _batch_size(config: Config) -> int:
-    return config.num_envs * (1 if trains_on_sequences(config) else config.unroll_length)
 
 
 def _largest_divisor(number: int, at_most: int) -> int:

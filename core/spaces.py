@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 SMALLEST_IMAGE_SIDE = 12
+UNBOUNDED = 1e15  # Environments write the largest float where they mean no bound.
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Spec:
 
     @cached_property
     def choices(self) -> np.ndarray:
-        """The number of options of each categorical choice in an action. A mask has a flag for each option."""
+        """How many options each categorical choice of an action has. A mask flags each option."""
         return np.array([n for leaf in self.actions if leaf.is_categorical for n in leaf.choices], int)
 
     @cached_property
@@ -100,7 +100,7 @@ class Spec:
         flags = mask.astype(bool).reshape(*batch, -1)
         if flags.shape[-1] != self.mask_size:
             raise UsageError(
-                f"action_mask has {flags.shape[-1]} flags, but {self.action_space} has {self.mask_size} options."
+                f"action_mask has {flags.shape[-1]} flags for {self.mask_size} options in {self.action_space}."
             )
         return flags
 

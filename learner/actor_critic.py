@@ -1,6 +1,7 @@
 """What the policy-gradient algorithms share: a policy, K baselines, and multi-baseline advantages."""
 
 import abc
+import math
 
 import tensorflow as tf
 
@@ -8,14 +9,17 @@ from greenroom import losses
 from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import Algorithm, Decision, Loss, Tensors, Trained
+from greenroom.learner.algorithm import Algorithm, Decision, Loss, Step, Tensors, Trained
 from greenroom.learner.distributions import PolicyHead
 from greenroom.learner.encoders import Inputs
 from greenroom.learner.networks import Torso, over_time
 from greenroom.learner.normalisers import ValueHeads
+from greenroom.learner.pixel_control import PixelControl
 
 
 class ActorCritic(Algorithm):
+    largest_ratio = 2.0  # Bounds π/μ, so that one action that was unlikely cannot dominate a minibatch.
+
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)
         self.torso = Torso(spec, config)
@@ -23,21 +27,32 @@ class ActorCritic(Algorithm):
         self.value_torso = self.torso if spec.has_images or config.memory else Torso(spec, config)
         self.policy = PolicyHead(spec, config, self.torso.width)
         self.baselines = ValueHeads(self.torso.width, self.heads.count, config.normalize_values)
+        self.pixel_control = PixelControl(spec, config, self.torso.width)
         self.memory_size = self.torso.memory_size
-        layers = [self.torso, self.policy, self.value_torso, self.baselines]
+        layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
         self.optimisers = {"network": Trained(layers, config.learning_rate)}
 
     @abc.abstractmethod
+    def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:
+        """The loss of each step, and any statistics of each step."""
+
     def estimate(
         self, rollout: Rollout, values: tf.Tensor, log_ratios: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each head's returns and advantages [T, B, K], from values [T+1, B, K] and log π/μ [T, B]."""
+        td = losses.multi_baseline_td_lambda(
+            values[:-1],
+            rollout.rewards,
+            rollout.discounts,
+            values[-1],
+            discount=self.heads.discount,
+            lambda_=self.heads.lambda_,
+            weights=rollout.weights,
+        ).extra
+        return td.discounted_returns, td.temporal_differences
 
-    @abc.abstractmethod
-    def policy_loss(
-        self, rollout: Rollout, log_probs: tf.Tensor, targets: Tensors, scheduled: Tensors
-    ) -> tuple[tf.Tensor, Tensors]:
-        """The loss of each step and any statistics of each step. `targets` is what `prepare` returned."""
+    def ratios(self, log_ratios: tf.Tensor) -> tf.Tensor:
+        return tf.exp(tf.minimum(log_ratios, math.log(self.largest_ratio)))
 
     def act(
         self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
@@ -51,7 +66,8 @@ class ActorCritic(Algorithm):
         return self.baselines.values(self.value_torso.step(inputs, memory)[0])
 
     def prepare(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
-        log_probs, _, values = self._evaluate(rollout)
+        """Targets are `returns`, `advantages` and the `log_probs` of the policy before the update."""
+        log_probs, _, values, _ = self._evaluate(rollout)
         log_ratios = (log_probs - rollout.log_probs) * rollout.weights
         returns, advantages = self.estimate(rollout, values, log_ratios)
         self.baselines.rescale(returns, rollout.weights)
@@ -65,35 +81,30 @@ class ActorCritic(Algorithm):
             "explained_variance": tf.math.divide_no_nan(spread - unexplained, spread),
             "behaviour_gap": losses.masked_mean(tf.abs(log_ratios), rollout.weights),
         }
-        return {"returns": returns, "advantages": advantages, "log_probs": log_probs}, statistics
+        targets = {
+            "returns": returns,
+            "advantages": advantages * self.ratios(log_ratios),
+            "log_probs": log_probs,
+        }
+        return targets, statistics
 
-    def loss(self, rollout: Rollout, targets: Tensors, scheduled: Tensors) -> Loss:
-        log_probs, entropy, values = self._evaluate(rollout)
-        policy_loss, statistics = self.policy_loss(rollout, log_probs, targets, scheduled)
-        errors = (values[: log_probs.shape[0]] - targets["returns"]) / self.baselines.returns.scale
+    def loss(self, rollout: Rollout, step: Step) -> Loss:
+        log_probs, entropy, values, auxiliary = self._evaluate(rollout)
+        policy_loss, statistics = self.policy_loss(rollout, log_probs, step)
+        errors = (values[: log_probs.shape[0]] - step.targets["returns"]) / self.baselines.returns.scale
         terms = {
             "policy": policy_loss,
             "value": 0.5 * self.heads.value_scale * tf.square(errors),
-            "entropy": -scheduled["entropy_cost"] * entropy,
+            "entropy": -step.scheduled["entropy_cost"] * entropy,
         }
-        per_step = Loss(terms, statistics | {"entropy": entropy})
-        return tf.nest.map_structure(lambda steps: losses.masked_mean(steps, rollout.weights), per_step)
+        terms, statistics = tf.nest.map_structure(
+            lambda steps: losses.masked_mean(steps, rollout.weights),
+            (terms, statistics | {"entropy": entropy}),
+        )
+        return Loss(terms | auxiliary, statistics)
 
-    def lambda_returns(self, rollout: Rollout, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """An `estimate` by multi-baseline TD(λ)."""
-        td = losses.multi_baseline_td_lambda(
-            values[:-1],
-            rollout.rewards,
-            rollout.discounts,
-            values[-1],
-            discount=self.heads.discount,
-            lambda_=self.heads.lambda_,
-            weights=rollout.weights,
-        ).extra
-        return td.discounted_returns, td.temporal_differences
-
-    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The log-probability and entropy of each step, and the values of each state."""
+    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tensors]:
+        """The log-probability and entropy of each step, the values of each state, and auxiliary losses."""
         steps, width = rollout.weights.shape
         inputs = self.preprocessor.inputs(rollout.states)
         features = self.torso.unroll(inputs, rollout)
@@ -101,7 +112,7 @@ class ActorCritic(Algorithm):
             features if self.value_torso is self.torso else self.value_torso.unroll(inputs, rollout)
         )
         policy = self.policy.distribution(features[: steps * width], rollout.masks[:steps])
-        log_probs = policy.log_prob(rollout.actions)
-        entropy = tf.broadcast_to(policy.entropy(), log_probs.shape)
-        outputs = log_probs, entropy, self.baselines.values(value_features)
-        return tuple(over_time(output, rollout) for output in outputs)
+        log_probs = over_time(policy.log_prob(rollout.actions), rollout)
+        entropy = over_time(tf.broadcast_to(policy.entropy(), [steps * width]), rollout)
+        values = over_time(self.baselines.values(value_features), rollout)
+        return log_probs, entropy, values, self.pixel_control.terms(inputs, features, rollout)

@@ -2,16 +2,17 @@
 
 import abc
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from greenroom.core import algorithms
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import ALGORITHMS
 from greenroom.core.spec import Spec
 from greenroom.learner.encoders import Inputs, Preprocessor
 
@@ -27,6 +28,17 @@ class Decision(NamedTuple):
 class Loss(NamedTuple):
     terms: Tensors  # Their sum is minimised. Each is a scalar, or [K] with one entry for each head.
     statistics: Tensors  # Reported only, and of the same shapes.
+    priorities: tf.Tensor | None = None  # [B], for unrolls that came from replay
+
+
+class Step(NamedTuple):
+    """What a gradient step knows beside its minibatch."""
+
+    targets: Tensors  # The minibatch's share of what `prepare` returned, and from replay `importance` [1, B].
+    scheduled: Tensors  # The present `clip` and `entropy_cost`.
+    target_network: Callable[
+        [], AbstractContextManager
+    ]  # Inside it, layers use the slow copy of the weights.
 
 
 class Trained(NamedTuple):
@@ -41,6 +53,7 @@ class Algorithm(abc.ABC):
 
     optimisers: dict[str, Trained]
     memory_size = 0
+    has_target = False
 
     def __init__(self, spec: Spec, config: Config) -> None:
         self.spec, self.config = spec, config
@@ -62,14 +75,19 @@ class Algorithm(abc.ABC):
         return {}, {}
 
     @abc.abstractmethod
-    def loss(self, rollout: Rollout, targets: Tensors, scheduled: Tensors) -> Loss:
-        """The loss on one minibatch. `scheduled` has the present `clip` and `entropy_cost`.
+    def loss(self, rollout: Rollout, step: Step) -> Loss:
+        """The loss on one minibatch.
 
-        A minibatch is whole unrolls where `trains_on_sequences` says so. Otherwise it is shuffled steps,
+        A minibatch is whole unrolls with replay, memory or pixel control. Otherwise it is shuffled steps,
         with a time axis of 1 and no successor states.
         """
+
+    def rewards_and_continuations(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+        """Without baselines: the weighted sum of the components, and γ where the episode goes on."""
+        rewards = tf.reduce_sum(rollout.rewards * self.heads.reward_weights, -1)
+        return rewards, self.heads.discount[0] * rollout.discounts
 
 
 def build(spec: Spec, config: Config) -> Algorithm:
     module = importlib.import_module(f"greenroom.learner.algorithms.{config.algo}")
-    return getattr(module, ALGORITHMS[config.algo])(spec, config)
+    return getattr(module, algorithms.find(config.algo).class_name)(spec, config)

@@ -42,7 +42,7 @@ def write(folder: Path, checkpoint: Checkpoint) -> Path:
         f"{part}/{name}": array for part in parts for name, array in parts[part].items()
     }
     folder.mkdir(exist_ok=True)
-    path = folder / f"{checkpoint.progress['updates']:012}.npz"
+    path = folder / f"{checkpoint.progress['env_steps']:012}.npz"
     with replacing(path) as file:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     # Any later one is damaged, or the run would have resumed from it.
@@ -69,7 +69,7 @@ def read(path: Path) -> Checkpoint:
         document = json.loads(archive["document"].tobytes())
         if document["format"] > FORMAT:
             raise UsageError(
-                f"{path} has format {document['format']}, and this Greenroom reads up to {FORMAT}. Upgrade it."
+                f"{path} has format {document['format']}, and this Greenroom reads {FORMAT}. Upgrade it."
             )
         parts: dict[str, dict[str, np.ndarray]] = {"learner": {}, "policies": {}, "graphs": {}}
         for key in set(archive) - {"document"}:

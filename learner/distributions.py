@@ -8,13 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from greenroom.core.config import Config
-from greenroom.core.spaces import Leaf
+from greenroom.core.spaces import UNBOUNDED, Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.networks import dense
 
 ILLEGAL_LOGIT = -1e9  # Finite, so that a mask with no legal option, as in padding, gives no NaN.
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-UNBOUNDED = 1e15  # Environments write the largest float where they mean no bound.
 
 
 class Choices:
@@ -73,7 +72,9 @@ class Distribution:
         self._parts = [
             Choices(leaf, outputs[:, span], masks[:, span])
             if leaf.is_categorical
-            else Gaussian(outputs[:, span], log_std[span.start - spec.mask_size : span.stop - spec.mask_size])
+            else Gaussian(
+                outputs[:, span], log_std[..., span.start - spec.mask_size : span.stop - spec.mask_size]
+            )
             for leaf, span in zip(self._leaves, self._spans, strict=True)
         ]
 

@@ -45,7 +45,7 @@ class Graphs:
         return {name: self._export(function) for name, function in self._functions.items()}
 
     def example(self, vector: np.ndarray) -> Example:
-        """The acting graph on random inputs. A new policy is near uniform, so its zeros and gains are shaken."""
+        """The acting graph on random inputs, with weights shaken, since a new policy is near uniform."""
         random = np.random.default_rng(0)
         trainable = len(vector) - sum(
             int(np.prod(v.shape)) for v in self._layout.variables if not v.trainable

@@ -2,25 +2,30 @@
 
 import random
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tree
 
+from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.rollout import Rollout
-from greenroom.core.settings import trains_on_sequences
+from greenroom.core.rollout import Rollout, blank
 from greenroom.core.spec import Spec
 from greenroom.learner import algorithm, schedules
 from greenroom.learner.parameters import Layout
 from greenroom.learner.update import Update
 
 
+class Result(NamedTuple):
+    figures: np.ndarray  # for `name_figures`
+    priorities: np.ndarray  # of each replayed unroll
+
+
 class Learner:
     def __init__(self, spec: Spec, config: Config) -> None:
-        self._config = config
+        self._config, self.batching = config, Batching.of(config)
         self.device = _choose_device(config)
         self.algorithm = _build_seeded(spec, config)
         self.layout = Layout(self.algorithm)
@@ -36,16 +41,33 @@ class Learner:
         details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
         return f"a GPU ({details.get('device_name', 'unnamed')})"
 
-    def update(self, rollout: Rollout, version: int, env_steps: int) -> np.ndarray | None:
-        """Returns the figures for `name_figures`, or None if the update was not finite and was left out."""
+    def blank_rollout(self, width: int) -> Rollout:
+        algorithm = self.algorithm
+        return blank(
+            algorithm.spec, self._config.unroll_length, width, algorithm.heads.count, algorithm.memory_size
+        )
+
+    def update(
+        self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None
+    ) -> Result | None:
+        """Returns None if the update was not finite, and was left out."""
         scheduled = schedules.scheduled(self._config, env_steps)
-        arguments = [*tree.flatten(rollout), self._order(rollout, version), np.float32([*scheduled.values()])]
+        targets = {} if importance is None else {"importance": importance[None]}
+        order = self._order(version)
+        arguments = (rollout, targets, order, np.array([*scheduled.values()], np.float32))
+        arrays = tree.flatten(arguments)
         with tf.device(self.device):
             if self._compiled is None:
-                self._compiled = self._compile(rollout, list(scheduled), arguments)
-            results = self._compiled(*map(tf.constant, arguments)).numpy()
-        self.vector, figures = results[: len(self.vector)], results[len(self.vector) :]
-        return figures[:-1] if figures[-1] else None
+                self._compiled = self._compile(arguments, list(scheduled))
+            results = self._compiled(*map(tf.constant, arrays)).numpy()
+        figures_start, figures_end = (
+            len(self.vector),
+            len(results) - 1 - (0 if importance is None else len(importance)),
+        )
+        if not results[-1]:
+            return None
+        self.vector = results[:figures_start]
+        return Result(results[figures_start:figures_end], results[figures_end:-1])
 
     def name_figures(self, figures: np.ndarray) -> dict[str, Any]:
         """As metrics.jsonl has them: a figure of each head is a dict, and so is the loss."""
@@ -74,32 +96,36 @@ class Learner:
     def _named_variables(self) -> dict[str, tf.Variable]:
         return {"/".join(path): variable for path, variable in tree.flatten_with_path(self._state)}
 
-    def _order(self, rollout: Rollout, version: int) -> np.ndarray:
+    def _order(self, version: int) -> np.ndarray:
         """Shuffles on the host, from the seed and the version alone, so there is no random state to save."""
-        config = self._config
-        if config.minibatches == 1:
-            return np.zeros((config.epochs, 0), np.int32)
-        count = rollout.weights.shape[1] if trains_on_sequences(config) else rollout.weights.size
-        epochs = np.tile(np.arange(count, dtype=np.int32), (config.epochs, 1))
-        shuffled = np.random.default_rng([config.seed, version]).permuted(epochs, axis=1)
-        return shuffled.reshape(config.epochs * config.minibatches, -1)
+        _, items, epochs, minibatches = self.batching
+        if minibatches == 1:
+            return np.zeros((epochs, 0), np.int32)
+        order = np.tile(np.arange(items, dtype=np.int32), (epochs, 1))
+        if not self._config.replay_size:  # Replay's draws are in random order already.
+            order = np.random.default_rng([self._config.seed, version]).permuted(order, axis=1)
+        return order.reshape(epochs * minibatches, -1)
 
-    def _compile(self, rollout: Rollout, scheduled_names: list[str], arguments: list[np.ndarray]) -> Any:
+    def _compile(self, arguments: tuple, scheduled_names: list[str]) -> Any:
         def run(*tensors: tf.Tensor) -> tf.Tensor:
-            *arrays, order, scheduled = tensors
-            state, figures = self._update(
+            rollout, targets, order, scheduled = tree.unflatten_as(arguments, tensors)
+            state, report = self._update(
                 tf.nest.map_structure(tf.convert_to_tensor, self._state),
-                tree.unflatten_as(rollout, arrays),
+                rollout,
+                targets,
                 order,
                 dict(zip(scheduled_names, tf.unstack(scheduled), strict=True)),
             )
             tf.nest.map_structure(lambda variable, value: variable.assign(value), self._state, state)
-            return tf.concat([*(state.weights[name] for name in self.layout.groups), figures], 0)
+            # One array comes back from the device.
+            return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
 
         # On the CPU, oneDNN convolves twice as fast as XLA.
         use_xla = self.device != "CPU" or not self.algorithm.spec.has_images
         self.function = tf.function(run, jit_compile=use_xla, autograph=False)
-        return self.function.get_concrete_function(*(tf.TensorSpec(a.shape, a.dtype) for a in arguments))
+        return self.function.get_concrete_function(
+            *(tf.TensorSpec(a.shape, a.dtype) for a in tree.flatten(arguments))
+        )
 
 
 def _choose_device(config: Config) -> str:

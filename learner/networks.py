@@ -1,5 +1,7 @@
 """The trunk that every algorithm's networks are built on."""
 
+import itertools
+
 import keras
 import tensorflow as tf
 
@@ -24,7 +26,7 @@ class Torso(keras.Layer):
         super().__init__()
         self.encoder = Encoder(spec)
         widths = [self.encoder.size + extra_inputs, *config.hidden]
-        self.hidden = [dense(*sizes, config.activation) for sizes in zip(widths, widths[1:], strict=False)]
+        self.hidden = [dense(*sizes, config.activation) for sizes in itertools.pairwise(widths)]
         self.width, self.memory_size = widths[-1], 0
         self.cell = None
         if config.memory:
@@ -37,7 +39,7 @@ class Torso(keras.Layer):
 
     def step(self, inputs: Inputs, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The features of one step, and the memory for the next."""
-        present = self._present(inputs)
+        present = self.present(inputs)
         if self.cell is None:
             return present, memory
         recalled, memory = self._recall(present, memory)
@@ -45,7 +47,7 @@ class Torso(keras.Layer):
 
     def unroll(self, inputs: Inputs, rollout: Rollout) -> tf.Tensor:
         """The features of all of a rollout's states, in time-major order, as the actor had them."""
-        present = self._present(inputs)
+        present = self.present(inputs)
         if self.cell is None:
             return present
         memory = rollout.memory[0]
@@ -60,7 +62,8 @@ class Torso(keras.Layer):
         recalled, _ = tf.scan(advance, (sequence, kept), (memory[:, : self.cell.units], memory))
         return tf.concat([present, tf.reshape(recalled, [-1, self.cell.units])], -1)
 
-    def _present(self, inputs: Inputs) -> tf.Tensor:
+    def present(self, inputs: Inputs) -> tf.Tensor:
+        """The features of the observation alone."""
         features = self.encoder.features(inputs)
         for layer in self.hidden:
             features = layer(features)

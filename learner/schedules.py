@@ -13,7 +13,9 @@ SHAPES = {
 
 def scheduled(config: Config, env_steps: int) -> dict[str, float]:
     progress = min(env_steps / config.steps, 1)
+    exploring = max(1 - env_steps / config.epsilon_steps, 0)
     return {
+        "epsilon": config.epsilon_end + (config.epsilon_start - config.epsilon_end) * exploring,
         "learning_rate_factor": SHAPES[config.learning_rate_schedule](progress),
         "clip": config.clip * SHAPES[config.clip_schedule](progress),
         "entropy_cost": config.entropy_cost * SHAPES[config.entropy_schedule](progress),

@@ -10,7 +10,7 @@ import numpy as np
 from greenroom.core import rollout
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
-from greenroom.core.rollout import Chunk
+from greenroom.core.rollout import Chunk, Rollout
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Example, Graph, Weights
 from greenroom.learner import intake, schedules
@@ -18,6 +18,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.graphs import Graphs
 from greenroom.learner.learner import Learner
 from greenroom.learner.progress import Progress
+from greenroom.learner.replay import Replay
 
 MOST_BAD_SHARE = 0.01
 BAD_STEP_HORIZON = 10_000
@@ -33,6 +34,7 @@ class Trainer:
         self._learner = Learner(spec, config)
         self._component_weights = self._learner.algorithm.heads.component_weights
         self._intake = intake.start(config)
+        self._replay = Replay(self._learner.blank_rollout(1), config) if config.replay_size else None
         self._progress = Progress.from_json(checkpoint.progress if checkpoint else {}, len(spec.components))
         self._progress.starts += 1
         if checkpoint:
@@ -51,8 +53,9 @@ class Trainer:
         self._skipped_in_a_row = 0
 
     def introduce(self) -> tuple[Graph, Example, str]:
-        """What actors need before their first order, and the learner's device."""
-        return self._graphs["act"], self._example, self._learner.describe_device()
+        """What actors need before their first order, and what the learner runs on."""
+        replay = f" with {self._replay.bytes / 1e6:,.0f} MB of replay" if self._replay else ""
+        return self._graphs["act"], self._example, self._learner.describe_device() + replay
 
     def begin(self) -> None:
         self._publish(self._weights(), list(range(self._config.actors)) * self._intake.orders_in_flight)
@@ -83,6 +86,7 @@ class Trainer:
         """The counters, and the means of the figures since the last report."""
         progress = self._progress
         *returns, length = progress.window.mean(axis=0).tolist() if len(progress.window) else [None]
+        scheduled = schedules.scheduled(self._config, progress.env_steps)
         record = {
             "env_steps": progress.env_steps,
             "updates": progress.updates,
@@ -92,14 +96,15 @@ class Trainer:
             "return_component": dict(zip(self._spec.components, returns, strict=False)),
             "episode_length": length,
             "weights_version": progress.updates,
-            "learning_rate": self._config.learning_rate
-            * schedules.scheduled(self._config, progress.env_steps)["learning_rate_factor"],
+            "learning_rate": self._config.learning_rate * scheduled["learning_rate_factor"],
             "bad_steps": progress.bad_steps,
             "last_bad_step": self._last_bad_step,
             "dropped_steps": self._intake.dropped_steps,
             "skipped_updates": progress.skipped_updates,
             "seconds": dict(self._seconds),
         }
+        if self._replay:
+            record |= {"replay_steps": self._replay.size, "epsilon": scheduled["epsilon"]}
         if self._figures:
             record |= self._learner.name_figures(np.mean(self._figures, axis=0))
             record["policy_lag"] = float(np.mean(self._lags))
@@ -118,7 +123,8 @@ class Trainer:
         )
 
     def _weights(self) -> Weights:
-        return Weights(self._progress.updates, self._learner.vector)
+        epsilon = schedules.scheduled(self._config, self._progress.env_steps)["epsilon"]
+        return Weights(self._progress.updates, self._learner.vector, epsilon)
 
     def _learn(self, batch: list[Chunk]) -> None:
         progress, config = self._progress, self._config
@@ -131,20 +137,33 @@ class Trainer:
         if score is not None and (progress.best_return is None or score >= progress.best_return):
             progress.best_return, self._best = score, self._learner.vector
 
-        joined = rollout.join([chunk.rollout for chunk in batch])
-        self._record(self._learner.update(joined, progress.updates, progress.env_steps))
-        progress.updates += 1
-        progress.env_steps += int(np.count_nonzero(joined.weights))
+        if self._replay:
+            self._learn_from_replay(self._replay, batch)
+        else:
+            self._update(rollout.join([chunk.rollout for chunk in batch]))
+        progress.env_steps += sum(int(np.count_nonzero(chunk.rollout.weights)) for chunk in batch)
         if score is not None and config.stop_at_return is not None and score >= config.stop_at_return:
             self._outcome = "return"
         elif progress.env_steps >= config.steps:
             self._outcome = "steps"
 
-    def _record(self, figures: np.ndarray | None) -> None:
-        if figures is not None:
-            self._figures.append(figures)
+    def _learn_from_replay(self, replay: Replay, batch: list[Chunk]) -> None:
+        for chunk in batch:
+            replay.add(chunk)
+        if replay.size >= self._config.replay_start:
+            random = np.random.default_rng([self._config.seed, self._progress.updates, 1])
+            sample = replay.sample(self._learner.batching.items, random)
+            if (errors := self._update(sample.rollout, sample.importance)) is not None:
+                replay.reprioritise(sample.slots, errors)
+
+    def _update(self, batch: Rollout, importance: np.ndarray | None = None) -> np.ndarray | None:
+        """Returns the errors of replayed unrolls, unless the update was left out."""
+        result = self._learner.update(batch, self._progress.updates, self._progress.env_steps, importance)
+        self._progress.updates += 1
+        if result is not None:
+            self._figures.append(result.figures)
             self._skipped_in_a_row = 0
-            return
+            return result.priorities
         self._progress.skipped_updates += 1
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
@@ -152,6 +171,7 @@ class Trainer:
                 f"{self._skipped_in_a_row} updates in a row were not finite, and were left out. "
                 "Look for huge observations or rewards, or lower learning_rate."
             )
+        return None
 
     def _count_bad_steps(self, chunk: Chunk) -> None:
         count, steps = int(chunk.bad_steps.sum()), chunk.rollout.weights.size

@@ -14,6 +14,7 @@ from greenroom.core.errors import UsageError
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.schedules import scheduled
 from greenroom.run_folder import RunFolder
 
 # The checkpoint's arrays and episodes mean something only under these settings.
@@ -28,6 +29,9 @@ FIXED_FOR_A_RUN = (
     "memory_size",
     "normalize_observations",
     "normalize_values",
+    "duelling",
+    "atoms",
+    "value_range",
 )
 
 
@@ -77,7 +81,7 @@ def resume(run_dir: str | Path, **overrides: Any) -> Result:
         registration = registry.find(config.env)
         spec = _same_spec(environments.probe(registration, config), checkpoint)
         settings.check(config, spec)
-        folder.rewind_metrics(checkpoint.progress["updates"])
+        folder.rewind_metrics(done)
         return _supervise(registration, spec, config, folder, checkpoint)
 
 
@@ -125,7 +129,8 @@ def _same_spec(spec: Spec, checkpoint: Checkpoint) -> Spec:
 
 
 def _weights(checkpoint: Checkpoint, best: bool) -> Weights:
-    return Weights(checkpoint.progress["updates"], checkpoint.policies["best" if best else "latest"])
+    epsilon = scheduled(validate(checkpoint.config), checkpoint.progress["env_steps"])["epsilon"]
+    return Weights(checkpoint.progress["updates"], checkpoint.policies["best" if best else "latest"], epsilon)
 
 
 def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import greenroom
 from greenroom.core import yaml_files
-from greenroom.core.config import SETTINGS
+from greenroom.core.config import SETTINGS, group_of
 from greenroom.core.errors import GreenroomError, UsageError, suggest
 
 
@@ -81,7 +81,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) 
     groups: dict[str, Any] = {}
     for name in names:
         field = SETTINGS[name]
-        group = typing.cast(dict[str, str], field.json_schema_extra)["group"]
+        group = group_of(name)
         groups[group] = groups.get(group) or parser.add_argument_group(group)
         options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
         if field.annotation is bool:

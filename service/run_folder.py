@@ -75,9 +75,9 @@ class RunFolder:
         text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
-    def rewind_metrics(self, updates: int) -> None:
+    def rewind_metrics(self, env_steps: int) -> None:
         """Drops the lines about work that a checkpoint does not hold."""
-        lines = [json.dumps(record) + "\n" for record in self.history() if record["updates"] <= updates]
+        lines = [json.dumps(record) + "\n" for record in self.history() if record["env_steps"] <= env_steps]
         with replacing(self.metrics_file) as file:
             file.write("".join(lines).encode())
 

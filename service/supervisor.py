@@ -85,8 +85,8 @@ class Supervisor:
         self._last_record = (time.monotonic(), checkpoint.progress["env_steps"] if checkpoint else 0)
         self._learner.tell("begin")
         self._display.say(
-            f"Training {config.algo} on {config.env} {placement.description}, with {config.num_envs} environments "
-            f"in {config.actors} actor{'s' * (config.actors > 1)} and the learner on {device}."
+            f"Training {config.algo} on {config.env} {placement.description}: {config.num_envs} environments "
+            f"in {config.actors} actor{'s' * (config.actors > 1)}, and the learner on {device}."
         )
 
     def _watch(self, placement: Placement) -> str:

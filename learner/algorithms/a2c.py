@@ -1,0 +1,12 @@
+"""Advantage actor-critic (Mnih et al., 2016) on multi-baseline TD(λ) advantages."""
+
+import tensorflow as tf
+
+from greenroom.core.rollout import Rollout
+from greenroom.learner.actor_critic import ActorCritic
+from greenroom.learner.algorithm import Step, Tensors
+
+
+class A2C(ActorCritic):
+    def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:
+        return -log_probs * step.targets["advantages"], {}
