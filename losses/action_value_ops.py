@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.indexing_ops import expectation, pick
 from greenroom.losses.regression import TDExtra, regress
@@ -26,6 +26,7 @@ class DoubleQExtra(NamedTuple):
     best_action: tf.Tensor
 
 
+@no_autograph
 def qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -41,6 +42,7 @@ def qlearning(
         return regress(taken, one_step_return(check, r_t, pcont_t, v_t))
 
 
+@no_autograph
 def double_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -59,6 +61,7 @@ def double_qlearning(
         return LossOutput(loss, DoubleQExtra(extra.target, extra.td_error, best_action))
 
 
+@no_autograph
 def persistent_qlearning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -82,6 +85,7 @@ def persistent_qlearning(
         return regress(taken, one_step_return(check, r_t, pcont_t, v_t))
 
 
+@no_autograph
 def sarsa(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -98,6 +102,7 @@ def sarsa(
         return regress(taken, one_step_return(check, r_t, pcont_t, v_t))
 
 
+@no_autograph
 def sarse(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -123,6 +128,7 @@ def sarse(
         return regress(taken, one_step_return(check, r_t, pcont_t, v_t))
 
 
+@no_autograph
 def qv_learning(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -137,6 +143,7 @@ def qv_learning(
         return regress(taken, one_step_return(check, r_t, pcont_t, check.floats("v_t", v_t, "B")))
 
 
+@no_autograph
 def qlambda(
     q_tm1: TensorLike,
     a_tm1: TensorLike,
@@ -157,6 +164,7 @@ def qlambda(
         return _lambda_loss(check, taken, r_t, pcont_t, v_t, lambda_, weights)
 
 
+@no_autograph
 def sarsa_lambda(
     q_tm1: TensorLike,
     a_tm1: TensorLike,

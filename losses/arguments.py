@@ -5,15 +5,17 @@ a call. "" is a scalar, "1" an axis of size one and "*" any number of axes. "~" 
 "*", each of which may also be 1.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
 TensorLike: TypeAlias = Any  # A tensor, a variable, an array, a list or a number.
 Nest: TypeAlias = Any  # One value, or lists, tuples and dicts of them.
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Axes(NamedTuple):
@@ -71,7 +73,10 @@ class Arguments:
         if tensor.shape.rank is None:
             if len(patterns) > 1 or _has_free_rank(patterns[0]):
                 raise ValueError(f"{self.function}: the rank of {argument} must be known when tracing")
-            tensor = tf.ensure_shape(tensor, [None] * len(patterns[0]), name=argument)
+            tensor = tf.ensure_shape(
+                tensor,
+                [None] * len(patterns[0]),
+            )
         for pattern in patterns:
             spans = _spans(pattern, tensor.shape.rank)
             if spans is not None and all(self._fits(letter, tensor.shape[span]) for letter, span in spans):
@@ -112,11 +117,12 @@ class Arguments:
         first = self._axes.setdefault(letter, axes)
         if first is axes or (first.static.is_fully_defined() and axes.static.is_fully_defined()):
             return axes.tensor
-        if tf.__internal__.get_enclosing_xla_context() is not None:
+        if tracing_for_xla():
             # XLA drops assertions, but it refuses to compile a reshape to another size.
             shape = tf.shape(axes.tensor)
             expected = tf.concat([shape[: axes.span.start], first.dynamic, shape[axes.span.stop :]], 0)
-            checked = tf.reshape(axes.tensor, expected, name=f"{self.function}.{axes.argument}")
+            name = self.function + "." + re.sub(r"\W", "_", axes.argument, flags=re.ASCII)
+            checked = tf.reshape(axes.tensor, expected, name=name)
             checked.set_shape(axes.tensor.shape)
             return checked
         report = [f"{self.function}: {axes.argument} has shape", tf.shape(axes.tensor)]
@@ -140,11 +146,20 @@ class Arguments:
         return letter if size is None else f"{letter}={size}"
 
 
+def no_autograph(function: _Function) -> _Function:
+    """Spares a caller's `tf.function` the second or two in which AutoGraph would rewrite this package."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
 @contextmanager
 def checked(function: str, name: str | None = None) -> Iterator[Arguments]:
     """Opens the name scope of a call and yields the checker for its arguments."""
     with tf.name_scope(name or function):
         yield Arguments(function)
+
+
+def tracing_for_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _has_free_rank(pattern: str) -> bool:

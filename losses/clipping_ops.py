@@ -4,9 +4,10 @@ import math
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 
 
+@no_autograph
 def huber_loss(
     input_tensor: TensorLike, quadratic_linear_boundary: TensorLike, name: str | None = None
 ) -> tf.Tensor:

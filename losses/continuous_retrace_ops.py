@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.masking import keep, shift
 from greenroom.losses.off_policy import Steps, checked_steps
 from greenroom.losses.scan import backward_scan, discounted
@@ -19,6 +19,7 @@ class QTraceReturns(NamedTuple):
     vs_minus_q_xs: tf.Tensor
 
 
+@no_autograph
 def retrace_from_importance_weights(
     log_rhos: TensorLike,
     discounts: TensorLike,
@@ -50,6 +51,7 @@ def retrace_from_importance_weights(
         return _retrace(check, steps, check.floats("log_rhos", log_rhos, "TB~"), q_values)
 
 
+@no_autograph
 def retrace_from_action_log_probs(
     behaviour_action_log_probs: TensorLike,
     target_action_log_probs: TensorLike,

@@ -14,7 +14,7 @@ from greenroom.losses.actor_critic import (
     heads_with_actions,
     score_loss,
 )
-from greenroom.losses.arguments import Arguments, Nest, TensorLike, checked
+from greenroom.losses.arguments import Arguments, Nest, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.indexing_ops import action_log_probs, softmax_entropy
 from greenroom.losses.masking import Mask
@@ -24,6 +24,7 @@ DiscretePolicyEntropyExtra = EntropyExtra
 SequenceAdvantageActorCriticExtra = ActorCriticExtra
 
 
+@no_autograph
 def discrete_policy_entropy_loss(
     policy_logits: Nest,
     normalise: bool = False,
@@ -35,6 +36,7 @@ def discrete_policy_entropy_loss(
         return _entropy_loss(check, policy_logits, normalise, "*", check.mask("weights", weights, "*"))
 
 
+@no_autograph
 def discrete_policy_gradient(
     policy_logits: Nest,
     actions: Nest,
@@ -47,6 +49,7 @@ def discrete_policy_gradient(
         return _gradient_loss(check, policy_logits, actions, action_values, weights, "*")
 
 
+@no_autograph
 def discrete_policy_gradient_loss(
     policy_logits: Nest,
     actions: Nest,
@@ -59,6 +62,7 @@ def discrete_policy_gradient_loss(
         return tf.reduce_sum(_gradient_loss(check, policy_logits, actions, action_values, weights, "TB"), 0)
 
 
+@no_autograph
 def sequence_advantage_actor_critic_loss(
     policy_logits: Nest,
     baseline_values: TensorLike,

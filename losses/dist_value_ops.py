@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.distribution_ops import l2_project
 from greenroom.losses.indexing_ops import expectation, pick
@@ -21,6 +21,7 @@ class Extra(NamedTuple):
     target: tf.Tensor
 
 
+@no_autograph
 def categorical_dist_qlearning(
     atoms_tm1: TensorLike,
     logits_q_tm1: TensorLike,
@@ -37,10 +38,11 @@ def categorical_dist_qlearning(
         logits_q_t = check.floats("logits_q_t", logits_q_t, "BAN")
         means = tf.reduce_sum(tf.nn.softmax(logits_q_t) * check.floats("atoms_t", atoms_t, "N"), -1)
         means = keep(tf.reduce_max(logits_q_t, -1) != -math.inf, means, fill=-math.inf)
-        logits_t = _of_action(logits_q_t, tf.argmax(means, -1, tf.int32))
+        logits_t = pick(logits_q_t, tf.argmax(means, -1, tf.int32), axis=1)
         return _cross_entropy(check, atoms_tm1, logits_tm1, r_t, pcont_t, atoms_t, logits_t)
 
 
+@no_autograph
 def categorical_dist_double_qlearning(
     atoms_tm1: TensorLike,
     logits_q_tm1: TensorLike,
@@ -56,10 +58,11 @@ def categorical_dist_double_qlearning(
     with checked("categorical_dist_double_qlearning", name) as check:
         logits_tm1 = _taken_logits(check, logits_q_tm1, a_tm1)
         best_action = tf.argmax(check.floats("q_t_selector", q_t_selector, "BA"), -1, tf.int32)
-        logits_t = _of_action(check.floats("logits_q_t", logits_q_t, "BAN"), best_action)
+        logits_t = pick(check.floats("logits_q_t", logits_q_t, "BAN"), best_action, axis=1)
         return _cross_entropy(check, atoms_tm1, logits_tm1, r_t, pcont_t, atoms_t, logits_t)
 
 
+@no_autograph
 def categorical_dist_td_learning(
     atoms_tm1: TensorLike,
     logits_v_tm1: TensorLike,
@@ -76,12 +79,10 @@ def categorical_dist_td_learning(
         return _cross_entropy(check, atoms_tm1, logits_tm1, r_t, pcont_t, atoms_t, logits_t)
 
 
-def _of_action(logits: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    return pick(tf.linalg.matrix_transpose(logits), actions)
-
-
 def _taken_logits(check: Arguments, logits_q_tm1: TensorLike, a_tm1: TensorLike) -> tf.Tensor:
-    return _of_action(check.floats("logits_q_tm1", logits_q_tm1, "BAM"), check.integers("a_tm1", a_tm1, "B"))
+    return pick(
+        check.floats("logits_q_tm1", logits_q_tm1, "BAM"), check.integers("a_tm1", a_tm1, "B"), axis=1
+    )
 
 
 def _cross_entropy(

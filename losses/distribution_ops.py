@@ -2,9 +2,10 @@
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 
 
+@no_autograph
 def l2_project(z_p: TensorLike, p: TensorLike, z_q: TensorLike) -> tf.Tensor:
     """Moves the mass `p` on the atoms `z_p` to the two nearest atoms of `z_q`, in proportion to nearness.
 
@@ -28,6 +29,7 @@ def l2_project(z_p: TensorLike, p: TensorLike, z_q: TensorLike) -> tf.Tensor:
         return tf.reduce_sum(p[..., None] * shares, -2)
 
 
+@no_autograph
 def factorised_kl_gaussian(
     dist1_mean: TensorLike,
     dist1_covariance_or_scale: TensorLike,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 
 
@@ -14,6 +14,7 @@ class DPGExtra(NamedTuple):
     dqda: tf.Tensor
 
 
+@no_autograph
 def dpg(
     q_max: tf.Tensor,
     a_max: tf.Tensor,

@@ -9,12 +9,13 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.masking import keep, pad_rank
 
 Axis: TypeAlias = int | Sequence[int] | None
 
 
+@no_autograph
 def masked_mean(values: TensorLike, weights: TensorLike | None, axis: Axis = None) -> tf.Tensor:
     """Returns the mean of the real entries, or 0 where there are none."""
     with checked("masked_mean") as check:
@@ -22,6 +23,7 @@ def masked_mean(values: TensorLike, weights: TensorLike | None, axis: Axis = Non
         return tf.squeeze(sample.mean(sample.values), sample.axes)
 
 
+@no_autograph
 def masked_moments(
     values: TensorLike, weights: TensorLike | None, axis: Axis = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -32,6 +34,7 @@ def masked_moments(
         return tf.squeeze(mean, sample.axes), tf.squeeze(variance, sample.axes)
 
 
+@no_autograph
 def normalize(
     values: TensorLike, weights: TensorLike | None = None, axis: Axis = None, epsilon: float = 1e-8
 ) -> tf.Tensor:

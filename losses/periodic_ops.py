@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 
 
+@no_autograph
 def periodically(
     body: Callable[[], object],
     period: TensorLike | None,
@@ -20,7 +21,7 @@ def periodically(
         body: takes no arguments; its result is not used.
         period: an integer. With 0 or None, `body` never runs.
         counter: an integer variable that counts the calls since `body` ran. `body` is due when it has
-            reached `period`. A graph can do without: it gets its own, due on the first call.
+            reached `period`. Only a TensorFlow 1 graph can do without: it gets one that is due at once.
     """
     with checked("periodically", name) as check:
         check.require(callable(body), "body must be callable")
@@ -28,10 +29,9 @@ def periodically(
         if period is None:
             return tf.constant(False)
         if counter is None:
-            check.require(
-                not tf.executing_eagerly(), "eager execution needs a counter variable to remember the calls"
-            )
-            counter = _graph_counter()
+            in_v1_graph = not tf.compat.v1.executing_eagerly_outside_functions()
+            check.require(in_v1_graph, "needs a counter to remember its calls, such as tf.Variable(period)")
+            counter = tf.Variable(tf.int64.max, trainable=False, dtype=tf.int64, name="counter")
         count = tf.convert_to_tensor(counter)
         period = tf.cast(check.integers("period", period, ""), count.dtype)
 
@@ -47,11 +47,3 @@ def periodically(
         count = tf.cond(due, run, lambda: count + tf.cast(count < period, count.dtype))
         with tf.control_dependencies([counter.assign(count)]):
             return tf.identity(due)
-
-
-def _graph_counter() -> tf.Variable:
-    with tf.init_scope():
-        counter = tf.Variable(tf.int64.max, trainable=False, dtype=tf.int64, name="counter")
-    # A traced function holds its variables only weakly.
-    tf.compat.v1.add_to_collection("periodic_counters", counter)
-    return counter

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput, best_effort_shape
 from greenroom.losses.indexing_ops import pick
 from greenroom.losses.masking import Mask, keep, pad_rank
@@ -18,6 +18,7 @@ class PixelControlExtra(NamedTuple):
     pseudo_rewards: tf.Tensor
 
 
+@no_autograph
 def pixel_control_rewards(observations: TensorLike, cell_size: int) -> tf.Tensor:
     """Returns the mean absolute change of each square cell from one frame to the next.
 
@@ -27,6 +28,7 @@ def pixel_control_rewards(observations: TensorLike, cell_size: int) -> tf.Tensor
         return _cell_changes(check, check.floats("observations", observations, "SBHW*"), cell_size, None)
 
 
+@no_autograph
 def pixel_control_loss(
     observations: TensorLike,
     actions: TensorLike,

@@ -20,7 +20,7 @@ from greenroom.losses.actor_critic import (
     heads_with_actions,
     score_loss,
 )
-from greenroom.losses.arguments import Arguments, Nest, TensorLike, checked
+from greenroom.losses.arguments import Arguments, Nest, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.masking import Mask, keep
 from greenroom.losses.value_ops import baseline_loss
@@ -30,6 +30,7 @@ SequenceA2CExtra = ActorCriticExtra
 ScaleOp: TypeAlias = Callable[[Nest], TensorLike]
 
 
+@no_autograph
 def policy_gradient(
     policies: Nest,
     actions: Nest,
@@ -43,6 +44,7 @@ def policy_gradient(
         return _gradient_loss(check, policies, actions, action_values, weights, "*")
 
 
+@no_autograph
 def policy_gradient_loss(
     policies: Nest,
     actions: Nest,
@@ -56,6 +58,7 @@ def policy_gradient_loss(
         return tf.reduce_sum(_gradient_loss(check, policies, actions, action_values, weights, "TB"), 0)
 
 
+@no_autograph
 def policy_entropy_loss(
     policies: Nest,
     policy_vars: Nest = None,
@@ -68,6 +71,7 @@ def policy_entropy_loss(
         return _entropy_loss(check, policies, scale_op, "*", check.mask("weights", weights, "*"))
 
 
+@no_autograph
 def sequence_a2c_loss(
     policies: Nest,
     baseline_values: TensorLike,
@@ -106,7 +110,7 @@ def _log_probs(check: Arguments, policies: Nest, actions: Nest, batch: str, vali
         expected = tf.TensorShape(policy.batch_shape).concatenate(policy.event_shape)
         check.require(
             taken.shape.is_compatible_with(expected),
-            f"actions{path} has shape {list(taken.shape)}, but policies{path} has shape {expected}",
+            f"actions{path} has shape {list(taken.shape)}, but policies{path} has shape {list(expected)}",
         )
         # One half is inside the support of the usual continuous distributions, where 0 is on its edge.
         taken = keep(valid, tf.stop_gradient(taken), fill=0.5 if taken.dtype.is_floating else 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 from greenroom.losses.indexing_ops import expectation, pick
 from greenroom.losses.masking import keep
 
@@ -34,7 +34,9 @@ class Categorical:
     def prob(self, actions: TensorLike) -> tf.Tensor:
         with checked("Categorical.prob") as check:
             check.floats("probs", self.probs, "*A")
-            return pick(self.probs, check.integers("actions", actions, "*", "S*"))
+            actions = check.integers("actions", actions, "*", "S*")
+            shape = tf.concat([tf.shape(actions), tf.shape(self.probs)[-1:]], 0)
+            return pick(tf.broadcast_to(self.probs, shape), actions)
 
     def log_prob(self, actions: TensorLike) -> tf.Tensor:
         return _log(self.prob(actions))
@@ -46,6 +48,7 @@ class Categorical:
         return tf.argmax(self.probs, -1, self.dtype)
 
 
+@no_autograph
 def epsilon_greedy(
     action_values: TensorLike, epsilon: TensorLike, legal_actions_mask: TensorLike | None = None
 ) -> Categorical:

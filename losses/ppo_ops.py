@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.masking import keep
 
@@ -15,6 +15,7 @@ class PPOExtra(NamedTuple):
     approx_kl: tf.Tensor
 
 
+@no_autograph
 def clipped_ppo_loss(
     log_probs: TensorLike,
     behaviour_log_probs: TensorLike,

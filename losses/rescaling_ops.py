@@ -8,10 +8,11 @@ import math
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.masking import keep
 
 
+@no_autograph
 def signed_hyperbolic(values: TensorLike, epsilon: float = 1e-3) -> tf.Tensor:
     """Squashes values: sign(x) * (sqrt(|x| + 1) - 1) + epsilon * x."""
     with checked("signed_hyperbolic") as check:
@@ -19,6 +20,7 @@ def signed_hyperbolic(values: TensorLike, epsilon: float = 1e-3) -> tf.Tensor:
         return tf.where(finite, x / (tf.sqrt(abs(x) + 1) + 1) + epsilon * x, values)
 
 
+@no_autograph
 def signed_parabolic(values: TensorLike, epsilon: float = 1e-3) -> tf.Tensor:
     """The inverse of `signed_hyperbolic`."""
     with checked("signed_parabolic") as check:

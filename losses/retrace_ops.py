@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from greenroom.losses.action_value_ops import taken_value
-from greenroom.losses.arguments import TensorLike, checked
+from greenroom.losses.arguments import TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.indexing_ops import expectation, pick
 from greenroom.losses.masking import Mask, bootstrapping, both, followed, keep
@@ -17,6 +17,16 @@ class RetraceCoreExtra(NamedTuple):
     target: tf.Tensor
 
 
+class _States(NamedTuple):
+    """All that Retrace needs to know of states and the actions taken in them, each [T, B]."""
+
+    value: tf.Tensor
+    taken_value: tf.Tensor
+    target_prob: tf.Tensor
+    behaviour_prob: tf.Tensor
+
+
+@no_autograph
 def retrace(
     lambda_: TensorLike,
     qs: TensorLike,
@@ -46,21 +56,26 @@ def retrace(
         actions = check.integers("actions", actions, "TB")
         lambda_ = check.floats("lambda_", lambda_, "", "TB")
         valid = check.mask("weights", weights, "TB")
+        states = _summarise(
+            check.floats("target_policy_probs", target_policy_probs, "TBA"),
+            check.floats("behaviour_policy_probs", behaviour_policy_probs, "TB"),
+            check.floats("targnet_qs", targnet_qs, "TBA"),
+            actions,
+        )
+        # Slicing comes after the action axis is gone, where it copies far less.
         loss, _ = _retrace(
             lambda_[:-1] if lambda_.shape.rank else lambda_,
-            pick(qs[:-1], actions[:-1]),
+            pick(qs, actions)[:-1],
             check.floats("rewards", rewards, "TB")[:-1],
             check.floats("pcontinues", pcontinues, "TB")[:-1],
-            check.floats("target_policy_probs", target_policy_probs, "TBA")[1:],
-            check.floats("behaviour_policy_probs", behaviour_policy_probs, "TB")[1:],
-            check.floats("targnet_qs", targnet_qs, "TBA")[1:],
-            actions[1:],
+            _States(*(field[1:] for field in states)),
             stop_targnet_gradients,
             None if valid is None else valid[:-1],
         )
         return LossOutput(loss, None)
 
 
+@no_autograph
 def retrace_core(
     lambda_: TensorLike,
     q_tm1: TensorLike,
@@ -92,18 +107,25 @@ def retrace_core(
     """
     with checked("retrace_core", name) as check:
         taken = taken_value(check, q_tm1, a_tm1, "TB")
+        next_states = _summarise(
+            check.floats("target_policy_t", target_policy_t, "TBA"),
+            check.floats("behaviour_policy_t", behaviour_policy_t, "TB"),
+            check.floats("targnet_q_t", targnet_q_t, "TBA"),
+            check.integers("a_t", a_t, "TB"),
+        )
         return _retrace(
             check.floats("lambda_", lambda_, "", "TB"),
             taken,
             check.floats("r_t", r_t, "TB"),
             check.floats("pcont_t", pcont_t, "TB"),
-            check.floats("target_policy_t", target_policy_t, "TBA"),
-            check.floats("behaviour_policy_t", behaviour_policy_t, "TB"),
-            check.floats("targnet_q_t", targnet_q_t, "TBA"),
-            check.integers("a_t", a_t, "TB"),
+            next_states,
             stop_targnet_gradients,
             check.mask("weights", weights, "TB"),
         )
+
+
+def _summarise(policy: tf.Tensor, behaviour_prob: tf.Tensor, qs: tf.Tensor, actions: tf.Tensor) -> _States:
+    return _States(expectation(policy, qs), pick(qs, actions), pick(policy, actions), behaviour_prob)
 
 
 def _retrace(
@@ -111,26 +133,25 @@ def _retrace(
     taken: tf.Tensor,
     rewards: tf.Tensor,
     pcontinues: tf.Tensor,
-    next_policy: tf.Tensor,
-    next_behaviour: tf.Tensor,
-    next_qs: tf.Tensor,
-    next_actions: tf.Tensor,
+    next_states: _States,
     fixed_target: bool,
     valid: Mask,
 ) -> LossOutput:
     bootstraps, continues = bootstrapping(valid, pcontinues), followed(valid, rewards)
-    next_policy, next_qs = keep(bootstraps, next_policy), keep(bootstraps, next_qs)
-    rewards, pcontinues = keep(valid, rewards), keep(valid, pcontinues)
-
     traced = None if valid is None else both(bootstraps, continues)
-    ratios = keep(traced, pick(next_policy, next_actions)) / keep(traced, next_behaviour, fill=1)
+    ratios = keep(traced, next_states.target_prob) / keep(traced, next_states.behaviour_prob, fill=1)
     traces = keep(traced, lambda_ * tf.minimum(ratios, 1))
-    cut_traces = keep(continues, traces)
-    next_taken = pick(next_qs, next_actions)
+
+    pcontinues = keep(valid, pcontinues)
+    decay = discounted(pcontinues, keep(continues, traces))
     # An action that the target policy rules out may have the value -inf.
-    next_taken = keep((cut_traces != 0) | tf.math.is_finite(next_taken), next_taken)
-    terms = rewards + discounted(pcontinues, expectation(next_policy, next_qs) - cut_traces * next_taken)
-    target = backward_scan(terms, discounted(pcontinues, cut_traces))
+    next_taken = keep((decay != 0) | tf.math.is_finite(next_states.taken_value), next_states.taken_value)
+    terms = (
+        keep(valid, rewards)
+        + discounted(pcontinues, keep(bootstraps, next_states.value))
+        - decay * next_taken
+    )
+    target = backward_scan(terms, decay)
     if fixed_target:
         target = tf.stop_gradient(target)
     return LossOutput(0.5 * tf.square(target - keep(valid, taken)), RetraceCoreExtra(traces, target))

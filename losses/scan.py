@@ -1,12 +1,16 @@
 """The discounted scan behind every recurrence in the package.
 
-A step y -> x + d * y is an affine map, and affine maps compose. So the scan composes blocks of
-steps, scans the much shorter sequence of blocks, and fills the blocks in. That is linear work in a
-graph of logarithmic size, with no loop for a GPU to launch step by step.
+A loop is cheap only where XLA compiles it for a CPU; everywhere else each turn launches kernels. But a
+step y -> x + d * y is an affine map, and affine maps compose. So elsewhere the scan composes blocks
+of steps, scans the much shorter sequence of blocks, and fills the blocks in: linear work in a graph
+of logarithmic size.
 """
+
+from collections.abc import Callable
 
 import tensorflow as tf
 
+from greenroom.losses.arguments import tracing_for_xla
 from greenroom.losses.base_ops import best_effort_shape
 from greenroom.losses.masking import shift
 
@@ -23,12 +27,31 @@ def backward_scan(sequence: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
 
     `decay` has the rank and the length of `sequence` and broadcasts against it.
     """
-    length = sequence.shape[0] if sequence.shape[0] is not None else decay.shape[0]
-    if length is None:
-        start = tf.zeros(tf.shape(sequence)[1:], sequence.dtype)
-        return tf.scan(lambda later, step: _step(*step, later), (sequence, decay), start, reverse=True)
-    if length <= 1:
+    length = sequence.shape[0]
+    if length is not None and length <= 1:
         return sequence
+    if length is None or (tracing_for_xla() and _cpu_only()):
+        return _loop(sequence, tf.broadcast_to(decay, tf.shape(sequence)))
+    return _blocked(sequence, decay, length)
+
+
+def _cpu_only() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+
+
+@tf.custom_gradient
+def _loop(sequence: tf.Tensor, decay: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # TensorFlow's own gradient of a loop cannot leave XLA, so no order of derivative may reach it.
+        adjoint = _loop(upstream[::-1], shift(decay[::-1]))[::-1]
+        return adjoint, adjoint * shift(_loop(sequence, decay))
+
+    start = tf.zeros(tf.shape(sequence)[1:], sequence.dtype)
+    sums = tf.scan(lambda later, step: _step(step[0], step[1], later), (sequence, decay), start, reverse=True)
+    return sums, gradient
+
+
+def _blocked(sequence: tf.Tensor, decay: tf.Tensor, length: int) -> tf.Tensor:
     if length <= _BLOCK:
         terms, decays = tf.unstack(sequence, length), tf.unstack(decay, length)
         return tf.stack(_unroll(terms[:-1], decays[:-1], terms[-1]))
@@ -38,9 +61,9 @@ def backward_scan(sequence: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
     block_decay = decays[-1]
     for earlier in reversed(decays[:-1]):
         block_decay = discounted(earlier, block_decay)
-    block_starts = backward_scan(block_sum, block_decay)
+    block_starts = _blocked(block_sum, block_decay, -(-length // _BLOCK))
     rest = _unroll(terms[1:], decays[1:], shift(block_starts))[:-1]
-    padded_shape = [block_starts.shape[0] * _BLOCK, *best_effort_shape(sequence)[1:]]
+    padded_shape = [length + -length % _BLOCK, *best_effort_shape(sequence)[1:]]
     return tf.reshape(tf.stack([block_starts, *rest], axis=1), padded_shape)[:length]
 
 

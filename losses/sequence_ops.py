@@ -2,11 +2,12 @@
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.masking import Mask, bootstrapping, both, followed, keep, shift
 from greenroom.losses.scan import backward_scan, discounted
 
 
+@no_autograph
 def scan_discounted_sum(
     sequence: TensorLike,
     decay: TensorLike,
@@ -41,6 +42,7 @@ def scan_discounted_sum(
         return sums if back_prop else tf.stop_gradient(sums)
 
 
+@no_autograph
 def multistep_forward_view(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -73,6 +75,7 @@ def multistep_forward_view(
         return returns if back_prop else tf.stop_gradient(returns)
 
 
+@no_autograph
 def n_step_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.periodic_ops import periodically
 
 
+@no_autograph
 def update_target_variables(
     target_variables: Sequence[tf.Variable],
     source_variables: Sequence[TensorLike],
@@ -23,6 +24,7 @@ def update_target_variables(
         return _update(_pairs(check, target_variables, source_variables, tau), tau)
 
 
+@no_autograph
 def periodic_target_update(
     target_variables: Sequence[tf.Variable],
     source_variables: Sequence[TensorLike],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.base_ops import LossOutput
 from greenroom.losses.masking import Mask, keep, successors
 from greenroom.losses.regression import TDExtra as TDExtra
@@ -24,6 +24,7 @@ class MultiBaselineExtra(NamedTuple):
     head_losses: tf.Tensor
 
 
+@no_autograph
 def td_learning(
     v_tm1: TensorLike, r_t: TensorLike, pcont_t: TensorLike, v_t: TensorLike, name: str = "TDLearning"
 ) -> LossOutput:
@@ -33,6 +34,7 @@ def td_learning(
         return regress(v_tm1, one_step_return(check, r_t, pcont_t, check.floats("v_t", v_t, "B")))
 
 
+@no_autograph
 def qv_max(
     v_tm1: TensorLike, r_t: TensorLike, pcont_t: TensorLike, q_t: TensorLike, name: str = "QVMAX"
 ) -> LossOutput:
@@ -43,6 +45,7 @@ def qv_max(
         return regress(v_tm1, one_step_return(check, r_t, pcont_t, v_t))
 
 
+@no_autograph
 def generalized_lambda_returns(
     rewards: TensorLike,
     pcontinues: TensorLike,
@@ -60,6 +63,7 @@ def generalized_lambda_returns(
         return baseline.extra.discounted_returns
 
 
+@no_autograph
 def td_lambda(
     state_values: TensorLike,
     rewards: TensorLike,
@@ -88,6 +92,7 @@ def td_lambda(
         return baseline_loss(check, state_values, rewards, pcontinues, bootstrap_value, lambda_, valid)
 
 
+@no_autograph
 def multi_baseline_td_lambda(
     state_values: TensorLike,
     rewards: TensorLike,

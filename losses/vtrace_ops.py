@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import Arguments, TensorLike, checked
+from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.indexing_ops import action_log_probs
 from greenroom.losses.masking import keep, pad_rank, shift
 from greenroom.losses.off_policy import Steps, checked_steps
@@ -24,6 +24,7 @@ class VTraceFromLogitsReturns(NamedTuple):
     target_action_log_probs: tf.Tensor
 
 
+@no_autograph
 def vtrace_from_importance_weights(
     log_rhos: TensorLike,
     discounts: TensorLike,
@@ -57,6 +58,7 @@ def vtrace_from_importance_weights(
         return _vtrace(check, steps, log_rhos, clip_rho_threshold, clip_pg_rho_threshold)
 
 
+@no_autograph
 def vtrace_from_logits(
     behaviour_policy_logits: TensorLike,
     target_policy_logits: TensorLike,
@@ -86,6 +88,14 @@ def vtrace_from_logits(
         per_head = pad_rank(log_rhos, steps.values.shape.rank)
         vs, advantages = _vtrace(check, steps, per_head, clip_rho_threshold, clip_pg_rho_threshold)
         return VTraceFromLogitsReturns(vs, advantages, log_rhos, behaviour, target)
+
+
+@no_autograph
+def log_probs_from_logits_and_actions(policy_logits: TensorLike, actions: TensorLike) -> tf.Tensor:
+    """Returns log π(actions), as [T, B], for `policy_logits` [T, B, A]."""
+    with checked("log_probs_from_logits_and_actions") as check:
+        logits = check.floats("policy_logits", policy_logits, "TBA")
+        return action_log_probs(logits, check.integers("actions", actions, "TB"))
 
 
 def _vtrace(
