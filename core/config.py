@@ -1,5 +1,6 @@
 """The one typed config behind flags, YAML and Python."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -20,6 +21,10 @@ def _several(value: Any) -> Any:
     return value if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
+def _path_text(value: Any) -> Any:
+    return str(value) if isinstance(value, os.PathLike | int) else value
+
+
 Item = TypeVar("Item")
 Several = Annotated[tuple[Item, ...], BeforeValidator(_several)]
 Real = Annotated[float, BeforeValidator(_number)]
@@ -28,6 +33,8 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
+Port = Annotated[Whole, Field(le=65535)]
+PathText = Annotated[str, BeforeValidator(_path_text)]
 Schedule = Literal["constant", "linear", "cosine"]
 
 
@@ -42,19 +49,28 @@ class Config(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
     )
 
-    env: str = _setting("run", ..., "A Gymnasium id, module:Name-v0 or envpool/Name-v5.")
+    env: str | None = _setting("run", None, "A Gymnasium id, module:Name-v0 or envpool/Name-v5.")
     algo: str = _setting("run", "ppo", "The algorithm.")
-    run_dir: str | None = _setting("run", None, "The run folder; a new one under runs/ if not given.")
+    run_dir: PathText | None = _setting("run", None, "The run folder; a new one under runs/ if not given.")
     steps: Count = _setting("run", 1_000_000, "The run's total of real environment transitions.")
     stop_at_return: Real | None = _setting("run", None, "Stop when 100 episodes in a row average this.")
     seed: Whole = _setting("run", 0, "The root of every random stream.")
     checkpoint_seconds: Positive | None = _setting(
         "run", None, "Time between checkpoints; if not given 30, or more where saving would cost over 2%."
     )
-    metrics_port: Annotated[Whole, Field(le=65535)] | None = _setting(
-        "run", None, "The Prometheus port; if not given 9464, or a free one where that is taken."
+    mirror: str | None = _setting(
+        "run", None, "An s3:// or gs:// folder that gets a copy of each checkpoint."
     )
-    metrics_host: str = _setting("run", "127.0.0.1", "The address on which metrics are served.")
+    auto_resume: bool = _setting("run", False, "If run_dir or mirror already holds a run, go on with it.")
+
+    metrics_port: Port | None = _setting(
+        "monitoring", None, "The Prometheus port; if not given 9464, or a free one where that is taken."
+    )
+    metrics_host: str = _setting("monitoring", "127.0.0.1", "The address on which metrics are served.")
+    discovery_dir: PathText | None = _setting(
+        "monitoring", None, "A folder that Prometheus's file_sd watches."
+    )
+    dashboard: bool = _setting("monitoring", True, "Start the dashboard of a private Ray.")
 
     env_kwargs: dict[str, Any] = _setting("environment", {}, "Keyword arguments for the environment.")
     ignore_keys: Several[str] = _setting(
@@ -70,7 +86,24 @@ class Config(BaseModel):
     device: Literal["auto", "cpu", "gpu"] = _setting(
         "placement", "auto", "Where the learner runs; auto takes a GPU if there is one."
     )
-    actors: Count = _setting("placement", 1, "Actor processes; if not given, up to one for each core.")
+    actors: Whole = _setting("placement", 1, "Actor processes; if not given, up to one for each core.")
+    actor_timeout: Positive | None = _setting(
+        "placement", None, "Seconds of silence after which an actor is replaced; if not given, by its pace."
+    )
+    cluster_timeout: Positive = _setting("placement", 300.0, "Seconds to wait for room on a cluster.")
+
+    grpc_port: Port | None = _setting(
+        "gRPC", None, "Let outside simulators and actors in on this port; 0 picks one."
+    )
+    grpc_host: str = _setting(
+        "gRPC", "127.0.0.1", "Where gRPC listens. Beyond loopback it needs GREENROOM_TOKEN."
+    )
+    tls_certificate: PathText | None = _setting("gRPC", None, "A PEM certificate chain, to serve with TLS.")
+    tls_key: PathText | None = _setting("gRPC", None, "Its PEM private key.")
+    observation_space: dict[str, Any] = _setting(
+        "gRPC", {}, "The simulators' observations, where there is no env."
+    )
+    action_space: dict[str, Any] = _setting("gRPC", {}, "The simulators' actions, where there is no env.")
 
     num_envs: Count = _setting("rollouts", 16, "Environments, over all actors.")
     unroll_length: Count = _setting("rollouts", 128, "Steps of each environment in one batch.")
@@ -158,7 +191,7 @@ def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:
 
 def validate(settings: Mapping[str, Any]) -> Config:
     """Checks each value's type and range."""
-    if "env" not in settings:
+    if not settings.get("env") and settings.get("grpc_port") is None:
         raise UsageError("No environment is named. Give --env, as in --env CartPole-v1.")
     try:
         return Config.model_validate(settings)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the path's place once it is complete and on the disk."""
-    partial = path.with_name(f".partial{path.suffix}")
+    partial = path.with_name(f".{path.stem}.partial")
     try:
         with partial.open("wb") as file:
             yield file

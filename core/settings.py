@@ -22,10 +22,14 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
     """Fills in the preset, fits the sizes that the user left open to those given, and checks the whole."""
     settings = preset(validate(given), spec) | dict(given)
     config = validate(settings)
+    if config.grpc_port is not None:
+        given = {"mode": "async", **({} if config.env else {"actors": 0}), **given}
+        settings |= given
+        config = validate(settings)
     if "actors" not in given:
         by_machine = 1 if config.serial else min(_cores(), config.num_envs // FEWEST_ENVS_PER_ACTOR)
         settings["actors"] = _largest_divisor(config.num_envs, settings.get("actors", by_machine))
-    elif "num_envs" not in given:
+    elif "num_envs" not in given and config.actors:
         settings["num_envs"] = -(-config.num_envs // config.actors) * config.actors
     if "mode" in given and "lag" not in given:
         settings["lag"] = 1 if config.mode == "lockstep" else 4
@@ -50,9 +54,12 @@ def check(config: Config, spec: Spec) -> None:
     batch_steps = config.num_envs * config.unroll_length
     items = "num_envs" if batching.by_sequence else "num_envs × unroll_length"
     problems = {
+        "actors cannot be 0 unless grpc_port lets others in.": not config.actors and config.grpc_port is None,
+        "actors must be 0 where there is no env.": config.actors and not config.env,
+        "A run with grpc_port must be async.": config.grpc_port is not None and config.mode != "async",
         "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
         f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
-        % config.actors,
+        % max(config.actors, 1),
         f"{items} ({batching.items}) must be a multiple of minibatches ({config.minibatches}).": (
             batching.items % batching.minibatches
         ),
@@ -81,7 +88,7 @@ def preset(config: Config, spec: Spec) -> dict[str, Any]:
     """Every rule of presets.yaml that matches, the later over the earlier."""
     facts = {
         "algo": config.algo,
-        "env": config.env.removeprefix("envpool/"),
+        "env": (config.env or "").removeprefix("envpool/"),
         "observations": "atari" if spec.stack_padding else "images" if spec.has_images else "vectors",
         "actions": "continuous" if spec.continuous_size else "discrete",
         "memory": config.memory or "none",

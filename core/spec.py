@@ -100,7 +100,7 @@ class Spec:
         flags = mask.astype(bool).reshape(*batch, -1)
         if flags.shape[-1] != self.mask_size:
             raise UsageError(
-                f"action_mask has {flags.shape[-1]} flags for {self.mask_size} options in {self.action_space}."
+                f"action_mask has {flags.shape[-1]} flags, but the action has {self.mask_size} options."
             )
         return flags
 

@@ -11,6 +11,13 @@ class Weights(NamedTuple):
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
 
 
+class Order(NamedTuple):
+    """Asks an actor for one chunk."""
+
+    actor: int
+    ticket: int  # comes back with the chunk
+
+
 class Graph(NamedTuple):
     """A function of (*states, memory, masks, noise, epsilon) and the weights, for any batch size.
 

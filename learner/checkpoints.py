@@ -42,18 +42,20 @@ def write(folder: Path, checkpoint: Checkpoint) -> Path:
         f"{part}/{name}": array for part in parts for name, array in parts[part].items()
     }
     folder.mkdir(exist_ok=True)
+    for left_by_a_kill in folder.glob(".*.partial"):
+        left_by_a_kill.unlink()
     path = folder / f"{checkpoint.progress['env_steps']:012}.npz"
     with replacing(path) as file:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     # Any later one is damaged, or the run would have resumed from it.
-    earlier = [other for other in _paths(folder) if other <= path]
-    for stale in set(_paths(folder)) - set(earlier[-KEPT:]):
+    earlier = [other for other in paths_in(folder) if other <= path]
+    for stale in set(paths_in(folder)) - set(earlier[-KEPT:]):
         stale.unlink()
     return path
 
 
 def read_latest(folder: Path) -> Checkpoint:
-    paths = _paths(folder)
+    paths = paths_in(folder)
     for path in reversed(paths):
         try:
             return read(path)
@@ -89,5 +91,5 @@ def read(path: Path) -> Checkpoint:
     )
 
 
-def _paths(folder: Path) -> list[Path]:
+def paths_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 12 + ".npz"))

@@ -2,7 +2,7 @@
 
 import collections
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.rollout import Chunk, Rollout
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Example, Graph, Weights
+from greenroom.core.weights import Example, Graph, Order, Weights
 from greenroom.learner import intake, schedules
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.graphs import Graphs
@@ -24,13 +24,12 @@ MOST_BAD_SHARE = 0.01
 BAD_STEP_HORIZON = 10_000
 MOST_SKIPPED_IN_A_ROW = 10
 
-Publish = Callable[[Weights | None, list[int]], None]
+Publish = Callable[[Weights | None, list[Order]], None]
 
 
 class Trainer:
-    def __init__(self, spec: Spec, config: Config, checkpoint: Checkpoint | None, publish: Publish) -> None:
-        """`publish` takes new weights, if there are any, and the actors that are to collect."""
-        self._spec, self._config, self._publish = spec, config, publish
+    def __init__(self, spec: Spec, config: Config, checkpoint: Checkpoint | None) -> None:
+        self._spec, self._config = spec, config
         self._learner = Learner(spec, config)
         self._component_weights = self._learner.algorithm.heads.component_weights
         self._intake = intake.start(config)
@@ -48,6 +47,7 @@ class Trainer:
         self._lags: list[int] = []
         self._seconds: dict[str, float] = collections.defaultdict(float)
         self._idle_since: float | None = None
+        self._slowest_rollout_seconds = 0.0
         self._recent_bad_steps = 0.0
         self._last_bad_step: str | None = None
         self._skipped_in_a_row = 0
@@ -57,21 +57,32 @@ class Trainer:
         replay = f" with {self._replay.bytes / 1e6:,.0f} MB of replay" if self._replay else ""
         return self._graphs["act"], self._example, self._learner.describe_device() + replay
 
-    def begin(self) -> None:
-        self._publish(self._weights(), list(range(self._config.actors)) * self._intake.orders_in_flight)
+    def join(self, actors: Sequence[int], publish: Publish) -> None:
+        """Sets actors to work. `publish` takes new weights, if there are any, and orders."""
+        self._publish = publish
+        for actor in actors:
+            self._intake.join(actor)
+        self._advance(has_new_weights=True)
 
-    def receive(self, chunk: Chunk) -> None:
-        if self._outcome:
-            return
+    def leave(self, actor: int) -> int:
+        """Returns how many chunks the actor delivered."""
+        delivered = self._intake.leave(actor)
+        self._advance()
+        return delivered
+
+    def disconnect(self) -> None:
+        """Gives up every order, after the parameter server's death."""
+        self._intake.members.clear()
+
+    def receive(self, chunk: Chunk, ticket: int) -> None:
         began = time.perf_counter()
         self._seconds["learner_waiting"] += began - (self._idle_since or began)
         for phase, seconds in chunk.seconds.items():
             self._seconds[phase] += seconds
-        batch, orders = self._intake.add(chunk, self._progress.updates)
-        if batch:
-            self._learn(batch)
-        if orders and not self._outcome:
-            self._publish(self._weights() if batch else None, orders)
+        working = sum(seconds for phase, seconds in chunk.seconds.items() if phase != "actor_waiting")
+        self._slowest_rollout_seconds = max(self._slowest_rollout_seconds, working)
+        self._intake.add(chunk, ticket, self._progress.updates)
+        self._advance()
         self._idle_since = time.perf_counter()
         self._seconds["update"] += self._idle_since - began
 
@@ -101,6 +112,8 @@ class Trainer:
             "last_bad_step": self._last_bad_step,
             "dropped_steps": self._intake.dropped_steps,
             "skipped_updates": progress.skipped_updates,
+            "slowest_rollout_seconds": self._slowest_rollout_seconds,
+            "lag_limit": self._config.lag,
             "seconds": dict(self._seconds),
         }
         if self._replay:
@@ -121,6 +134,14 @@ class Trainer:
             policies={"latest": latest, "best": latest if self._progress.best_return is None else self._best},
             graphs={name: graph for name, graph in self._graphs.items() if graph.runtime == "litert"},
         )
+
+    def _advance(self, has_new_weights: bool = False) -> None:
+        while not self._outcome and (batch := self._intake.take_batch()):
+            self._learn(batch)
+            has_new_weights = True
+        orders = self._intake.take_orders()
+        if not self._outcome and (orders or has_new_weights):
+            self._publish(self._weights() if has_new_weights else None, orders)
 
     def _weights(self) -> Weights:
         epsilon = schedules.scheduled(self._config, self._progress.env_steps)["epsilon"]

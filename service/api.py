@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.envs.registration import EnvSpec
 
 from greenroom import parts
 from greenroom.actors import environments, evaluation, registry
@@ -15,7 +17,11 @@ from greenroom.core.spec import Spec
 from greenroom.core.weights import Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.schedules import scheduled
+from greenroom.parts import Job
 from greenroom.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from greenroom.mirror import Mirror
 
 # The checkpoint's arrays and episodes mean something only under these settings.
 FIXED_FOR_A_RUN = (
@@ -51,43 +57,46 @@ def train(env: str | None = None, *, config: str | Path | None = None, **overrid
     given = canonical(yaml_files.read_mapping(Path(config))) if config else {}
     given |= canonical(overrides | ({"env": env} if env else {}))
     draft = validate(given)
-    registration = registry.find(draft.env)
-    spec = environments.probe(registration, draft)
-    resolved = settings.resolve(given, spec)
-    folder = RunFolder(resolved.run_dir) if resolved.run_dir else RunFolder.fresh(resolved)
+    registration, spec = _find_environment(draft)
+    job = Job(settings.resolve(given, spec), spec, registration)
+    mirror = _mirror(draft.mirror)
+    is_mirrored = mirror is not None and mirror.holds_run()
+    if is_mirrored and not draft.auto_resume:
+        raise UsageError(f"{draft.mirror} already holds a run. Resume it, or choose another mirror.")
+
+    folder = RunFolder(draft.run_dir) if draft.run_dir else RunFolder.fresh(draft)
     with folder.locked():
-        folder.refuse_earlier_run()
-        return _supervise(registration, spec, resolved, folder, None)
+        if mirror and is_mirrored:
+            mirror.download(folder)
+        if not folder.holds_run():
+            return _supervise(job, folder, None)
+        if not draft.auto_resume:
+            raise UsageError(f"{folder.path} already holds a run. Resume it, or choose another run_dir.")
+        return _go_on(folder, given)
 
 
-def resume(run_dir: str | Path, **overrides: Any) -> Result:
-    """Goes on from the latest checkpoint, with the folder's config.yaml and any settings given here."""
-    folder = RunFolder(run_dir)
-    folder.latest_checkpoint()  # Before the lock, which would make a folder of a mistyped path.
+def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: Any) -> Result:
+    """Goes on from the latest checkpoint, with the folder's config.yaml and any settings given here.
+
+    `run_dir` may be the URL of a mirror, which is first copied `into` a folder, by default under runs/.
+    """
+    given = canonical(overrides)
+    mirror = _mirror(str(run_dir) if "://" in str(run_dir) else None)
+    if mirror and not mirror.holds_run():
+        raise UsageError(f"{run_dir} holds no run.")
+    folder = RunFolder(into or Path("runs", Path(run_dir).name)) if mirror else RunFolder.existing(run_dir)
     with folder.locked():
-        checkpoint = folder.latest_checkpoint()
-        given = checkpoint.config | canonical(yaml_files.read_mapping(folder.config_file))
-        config, earlier = validate(given | canonical(overrides)), validate(checkpoint.config)
-        for name in FIXED_FOR_A_RUN:
-            if getattr(config, name) != getattr(earlier, name):
-                raise UsageError(f"{name} cannot change on resume: the run has {getattr(earlier, name)!r}.")
-        if len(config.discount) != len(earlier.discount) and len(checkpoint.spec["components"]) == 1:
-            raise UsageError(
-                f"The number of discounts cannot change on resume: the run has {len(earlier.discount)}."
-            )
-        done = checkpoint.progress["env_steps"]
-        if done >= config.steps:
-            raise UsageError(f"The run has done {done:,} steps. To go on, give a larger total with --steps.")
-        registration = registry.find(config.env)
-        spec = _same_spec(environments.probe(registration, config), checkpoint)
-        settings.check(config, spec)
-        folder.rewind_metrics(done)
-        return _supervise(registration, spec, config, folder, checkpoint)
+        if mirror:
+            if folder.holds_run() and folder.latest_checkpoint().config["mirror"] != mirror.url:
+                raise UsageError(f"{folder.path} holds another run. Choose another folder with --into.")
+            mirror.download(folder)
+            given.setdefault("mirror", mirror.url)
+        return _go_on(folder, given)
 
 
 def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
     """The latest policy of a run, or its best. It needs neither Ray nor the environment."""
-    checkpoint = RunFolder(run_dir).latest_checkpoint()
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
     return Policy(Spec.from_json(checkpoint.spec), _graphs(checkpoint), _weights(checkpoint, best), seed)
 
 
@@ -98,27 +107,71 @@ def evaluate(
     best: bool = False,
     greedy: bool = True,
     seed: int = 0,
+    env: str | None = None,
     env_kwargs: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Plays whole episodes with a run's policy, and returns `return_mean` among other figures."""
     if episodes < 1:
         raise UsageError(f"episodes cannot be {episodes}: it must be at least 1.")
-    checkpoint = RunFolder(run_dir).latest_checkpoint()
-    config = validate(checkpoint.config | {"seed": seed} | ({"env_kwargs": env_kwargs} if env_kwargs else {}))
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    changes = {"seed": seed, "env": env or checkpoint.config["env"], "env_kwargs": env_kwargs or {}}
+    config = validate(checkpoint.config | changes)
     config = config.model_copy(update={"env_kwargs": checkpoint.config["env_kwargs"] | config.env_kwargs})
-    registration = registry.find(config.env)
-    _same_spec(environments.probe(registration, config), checkpoint)
+    registration, spec = _find_environment(config)
+    if registration is None:
+        raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
+    _same_spec(spec, checkpoint)
     graph, weights = _graphs(checkpoint)["act"], _weights(checkpoint, best)
     return evaluation.evaluate(registration, config, graph, weights, episodes, greedy)
 
 
-def _supervise(
-    registration: Any, spec: Spec, config: Config, folder: RunFolder, checkpoint: Checkpoint | None
-) -> Result:
+def _go_on(folder: RunFolder, given: dict[str, Any]) -> Result:
+    checkpoint = folder.latest_checkpoint()
+    edited = canonical(yaml_files.read_mapping(folder.config_file)) if folder.config_file.exists() else {}
+    config, earlier = validate(checkpoint.config | edited | given), validate(checkpoint.config)
+    for name in FIXED_FOR_A_RUN:
+        if getattr(config, name) != getattr(earlier, name):
+            raise UsageError(f"{name} cannot change on resume: the run has {getattr(earlier, name)!r}.")
+    if bool(config.pixel_control) != bool(earlier.pixel_control):
+        raise UsageError("pixel_control cannot be turned on or off on resume.")
+    if len(config.discount) != len(earlier.discount) and len(checkpoint.spec["components"]) == 1:
+        raise UsageError(
+            f"The number of discounts cannot change on resume: the run has {len(earlier.discount)}."
+        )
+    done = checkpoint.progress["env_steps"]
+    if done >= config.steps and given.get("auto_resume"):
+        return Result(folder.path, "steps", folder.history())
+    if done >= config.steps:
+        raise UsageError(f"The run has done {done:,} steps. To go on, give a larger total with --steps.")
+    if config.mirror != earlier.mirror and (mirror := _mirror(config.mirror)) and mirror.holds_run():
+        raise UsageError(f"{config.mirror} already holds a run. Choose another mirror.")
+    registration, spec = _find_environment(config)
+    settings.check(config, _same_spec(spec, checkpoint))
+    return _supervise(Job(config, spec, registration), folder, checkpoint)
+
+
+def _supervise(job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> Result:
     from greenroom.supervisor import Supervisor
 
-    outcome = Supervisor(registration, spec, config, folder).run(checkpoint)
+    outcome = Supervisor(job, folder, _mirror(job.config.mirror)).run(checkpoint)
     return Result(folder.path, outcome, folder.history())
+
+
+def _mirror(url: str | None) -> "Mirror | None":
+    if url is None:
+        return None
+    from greenroom.mirror import Mirror
+
+    return Mirror(url)
+
+
+def _find_environment(config: Config) -> tuple[EnvSpec | None, Spec]:
+    if not config.env:
+        from greenroom.rpc.declared import declared_spec
+
+        return None, declared_spec(config)
+    registration = registry.find(config.env)
+    return registration, environments.probe(registration, config)
 
 
 def _same_spec(spec: Spec, checkpoint: Checkpoint) -> Spec:

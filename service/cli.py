@@ -14,6 +14,7 @@ import greenroom
 from greenroom.core import yaml_files
 from greenroom.core.config import SETTINGS, group_of
 from greenroom.core.errors import GreenroomError, UsageError, suggest
+from greenroom.rpc import commands as commands_over_grpc
 
 
 class Parser(argparse.ArgumentParser):
@@ -64,6 +65,7 @@ def _parser() -> Parser:
         "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
     )
     _add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
+    resume.add_argument("--into", metavar="DIR", help="Where DIR is a mirror's URL: the folder to work in.")
 
     evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
     evaluate.add_argument("--episodes", type=int, metavar="N", help="How many. [10]")
@@ -72,7 +74,8 @@ def _parser() -> Parser:
         "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
-    _add_settings(evaluate, ["seed", "env_kwargs"])
+    _add_settings(evaluate, ["seed", "env", "env_kwargs"])
+    commands_over_grpc.add_to(command)
     return parser
 
 

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -31,6 +32,23 @@ class Display:
 
     def say(self, text: str) -> None:
         self._console.print(text)
+
+    def beginning(
+        self, place: str, device: str, folder: Path, endpoints: dict[str, str | None], token_file: Path | None
+    ) -> None:
+        config = self._config
+        sources = [f"{config.num_envs} environments in {config.actors} actor{'s' * (config.actors > 1)}"]
+        sources = sources * (config.actors > 0) + ["gRPC clients"] * (config.grpc_port is not None)
+        self.say(
+            f"Training {config.algo} on {config.env or 'outside simulators'} {place}, "
+            f"with {' and '.join(sources)}. The learner is on {device}.\nRun folder: {folder}"
+        )
+        for name, address in endpoints.items():
+            if address:
+                login = (
+                    f" (log in with the token in {token_file})" if name == "dashboard" and token_file else ""
+                )
+                self.say(f"{name.capitalize()}: {address}{login}")
 
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:

@@ -1,15 +1,20 @@
 """Serves a run's latest record to Prometheus."""
 
 import contextlib
+import json
+import socket
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from greenroom.controls import Controls
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+from greenroom.core.files import replacing
 
 DEFAULT_PORT = 9464
 
@@ -45,23 +50,26 @@ FAMILIES = {
     "gradient_norm": Family("The gradient's norm before clipping."),
     "learning_rate": Family("The learning rate, after its schedule."),
     "policy_lag": Family("Mean updates between the weights that acted and those that learned."),
+    "lag_limit": Family("The lag of a lockstep run, or the bound on it in an async one."),
     "weights_version": Family("The version of the newest weights."),
     "live_actors": Family("Actors that are running."),
+    "target_actors": Family("Actors that were asked for."),
+    "restarts": Family("Parts replaced after a fault: actor, server or learner.", "role", True),
     "seconds": Family("Time spent in each phase, summed over the actors or by the learner.", "phase", True),
     "bad_steps": Family("Steps left out for a NaN or infinite observation or reward.", is_counter=True),
     "dropped_steps": Family("Steps left out for being older than the bound on lag.", is_counter=True),
     "skipped_updates": Family("Updates left out for not being finite.", is_counter=True),
     "checkpoint_age_seconds": Family("Time since the last checkpoint."),
+    "checkpoint_interval_seconds": Family("The time planned between checkpoints."),
 }
 
 
 class Exporter(Collector):
-    def __init__(self, run_name: str) -> None:
-        self._run_name = run_name
-        self.record: dict[str, Any] = {}
+    def __init__(self, controls: Controls, run_name: str) -> None:
+        self._controls, self._run_name = controls, run_name
 
     def collect(self) -> Iterator[Metric]:
-        record = self.record
+        record = self._controls.record
         for key, family in FAMILIES.items():
             kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily
             metric = kind(f"greenroom_{key}", family.help, labels=["run", *filter(None, [family.label])])
@@ -73,22 +81,38 @@ class Exporter(Collector):
                 metric.add_metric([self._run_name], value)
             yield metric
 
-    @contextlib.contextmanager
-    def serving(self, config: Config) -> Iterator[str]:
-        """Yields the address."""
-        registry = prometheus_client.CollectorRegistry()
-        registry.register(self)
-        host = config.metrics_host
-        for port in (DEFAULT_PORT, 0) if config.metrics_port is None else (config.metrics_port,):
-            try:
-                server, _ = prometheus_client.start_http_server(port, host, registry)
-                break
-            except OSError as error:
-                problem = f"Cannot serve metrics on {host}, port {port}: {error.strerror}."
-        else:
-            raise UsageError(problem)
+
+@contextlib.contextmanager
+def serving(controls: Controls, config: Config, run_name: str) -> Iterator[str]:
+    """Yields the address."""
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(Exporter(controls, run_name))
+    host = config.metrics_host
+    for port in (DEFAULT_PORT, 0) if config.metrics_port is None else (config.metrics_port,):
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
-        finally:
-            server.shutdown()
-            server.server_close()
+            server, _ = prometheus_client.start_http_server(port, host, registry)
+            break
+        except OSError as error:
+            problem = f"Cannot serve metrics on {host}, port {port}: {error.strerror}."
+    else:
+        raise UsageError(problem)
+    reachable = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    target = f"{reachable}:{server.server_port}"
+    with contextlib.ExitStack() as stack:
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        if config.discovery_dir:
+            stack.callback(_advertise(Path(config.discovery_dir), target).unlink, missing_ok=True)
+        yield f"http://{target}/metrics"
+
+
+def _advertise(folder: Path, target: str) -> Path:
+    """Writes the file by which Prometheus's file_sd finds the run."""
+    path = folder / f"{target.replace(':', '-')}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(json.dumps([{"targets": [target]}]).encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write in discovery_dir {folder}: {error.strerror}.") from None
+    return path

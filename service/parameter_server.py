@@ -3,25 +3,30 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from greenroom.core.weights import Weights
-
-Collect = Callable[[Any], None]
+from greenroom.core.weights import Order, Weights
 
 
 class ParameterServer:
-    """Sends the newest weights to each actor that the learner names, as that actor's order to collect."""
+    """Sends the newest weights with each order to collect, and every version to those that watch."""
 
     def __init__(self, store: Callable[[Weights], Any]) -> None:
         """`store` keeps one version as one object, owned by this process, and returns what stands for it."""
         self._store = store
-        self._actors: Sequence[Collect] = ()
+        self._actors: dict[int, Callable[[Any, int], None]] = {}
+        self._watchers: dict[int, Callable[[Any], None]] = {}
         self._newest: Any = None
 
-    def connect(self, actors: Sequence[Collect]) -> None:
-        self._actors = actors
+    def connect(
+        self, actor: int, fill_order: Callable[[Any, int], None], watch: Callable[[Any], None] | None
+    ) -> None:
+        self._actors[actor] = fill_order
+        if watch:
+            self._watchers[actor] = watch
 
-    def publish(self, weights: Weights | None, orders: Sequence[int]) -> None:
+    def publish(self, weights: Weights | None, orders: Sequence[Order]) -> None:
         if weights is not None:
             self._newest = self._store(weights)
-        for actor in orders:
-            self._actors[actor](self._newest)
+            for watch in self._watchers.values():
+                watch(self._newest)
+        for actor, ticket in orders:
+            self._actors[actor](self._newest, ticket)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -17,34 +17,44 @@ from greenroom.core.weights import Weights
 from greenroom.learner.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
-    from greenroom.learner.trainer import Publish, Trainer
+    from greenroom.learner.trainer import Trainer
+    from greenroom.rpc.gateway import Gateway
 
 SMALL_PRODUCT = 1e8  # multiply-adds
+
+
+Deliver = Callable[[Chunk, int], None]  # Takes a chunk to the learner, with the ticket of its order.
+
+
+class Job(NamedTuple):
+    config: Config
+    spec: Spec
+    registration: EnvSpec | None  # None where all experience comes from outside, over gRPC
 
 
 class DeliveringActor(Actor):
     """An actor that sends each chunk straight to the learner."""
 
-    def __init__(
-        self,
-        registration: EnvSpec,
-        config: Config,
-        index: int,
-        generation: Sequence[int],
-        deliver: Callable[[Chunk], None],
-    ) -> None:
-        super().__init__(registration, config, index, generation)
+    def __init__(self, job: Job, index: int, generation: Sequence[int], deliver: Deliver) -> None:
+        assert job.registration
+        super().__init__(job.registration, job.config, index, generation)
         self._deliver = deliver
 
-    def fill_order(self, weights: Weights) -> None:
-        self._deliver(self.collect(weights))
+    def fill_order(self, weights: Weights, ticket: int) -> None:
+        self._deliver(self.collect(weights), ticket)
 
 
-def trainer(spec: Spec, config: Config, checkpoint: Checkpoint | None, publish: "Publish") -> "Trainer":
-    load_tensorflow(threads=_learner_threads(spec, config))
+def gateway(job: Job, index: int, generation: Sequence[int], deliver: Deliver) -> "Gateway":
+    from greenroom.rpc.gateway import Gateway
+
+    return Gateway(job, index, generation, deliver)
+
+
+def trainer(job: Job, checkpoint: Checkpoint | None) -> "Trainer":
+    load_tensorflow(threads=_learner_threads(job.spec, job.config))
     from greenroom.learner.trainer import Trainer
 
-    return Trainer(spec, config, checkpoint, publish)
+    return Trainer(job.spec, job.config, checkpoint)
 
 
 def load_tensorflow(threads: int = 0) -> None:

@@ -1,27 +1,46 @@
-"""Where the parts of a run live. They talk only by messages, so one loop serves one process and a cluster."""
+"""Where the parts of a run live. They talk only by messages, so one loop serves a process and a cluster."""
 
 import abc
-import collections
 import functools
+import queue
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, Literal
 
+from greenroom.core.errors import RunError
 from greenroom.core.weights import Weights
 
-Role = Literal["learner", "server", "actor"]
+Role = Literal["learner", "server", "actor", "gateway"]
+
+
+class PartDied(RunError):
+    """Its process is gone."""
 
 
 class Part(abc.ABC):
-    """The address of a learner, parameter server or actor. It handles messages one at a time."""
+    """The address of a learner, parameter server, actor or gateway. It handles messages one at a time."""
+
+    name: str
+    placing: Future  # Done when it has a process, which a full cluster may never give it.
 
     @abc.abstractmethod
     def tell(self, method: str, *arguments: Any) -> None:
         """Sends a message and goes on. Messages from one sender arrive in order."""
 
     @abc.abstractmethod
+    def request(self, method: str, *arguments: Any) -> Future:
+        """Sends a message whose answer is wanted."""
+
+    def health(self) -> Future:
+        """Done when it has handled the messages before; fails with the error of any of them."""
+        return _done(None)
+
+    def end(self) -> None:
+        """Ends its process at once."""
+
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Waits for the answer."""
+        return self.request(method, *arguments).result()
 
     def teller(self, method: str) -> Callable[..., None]:
         return functools.partial(self.tell, method)
@@ -29,19 +48,18 @@ class Part(abc.ABC):
 
 class Placement(abc.ABC):
     description: str
+    dashboard: str | None = None
+    token: str | None = None  # with which to log in to the dashboard
 
     @abc.abstractmethod
     def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part: ...
 
-    @abc.abstractmethod
     def run_for(self, seconds: float) -> None:
-        """Lets the parts work, and raises the error of one that has failed."""
+        """Lets the parts work."""
+        time.sleep(seconds)
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
-
-    def ask_all(self, parts: Sequence[Any], method: str, *arguments: Any) -> list[Any]:
-        return [part.ask(method, *arguments) for part in parts]
+    def close(self) -> None:
+        """Gives up what was taken for the parts."""
 
     @staticmethod
     def store(weights: Weights) -> Any:
@@ -50,35 +68,39 @@ class Placement(abc.ABC):
 
 
 class SerialPart(Part):
-    def __init__(self, instance: Any, messages: collections.deque[Callable[[], None]]) -> None:
-        self.instance, self._messages = instance, messages
+    def __init__(self, name: str, instance: Any, messages: queue.SimpleQueue) -> None:
+        self.name, self._instance, self._messages = name, instance, messages
+        self.placing = _done(None)
 
     def tell(self, method: str, *arguments: Any) -> None:
-        self._messages.append(functools.partial(self.ask, method, *arguments))
+        self._messages.put(functools.partial(getattr(self._instance, method), *arguments))
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.instance, method)(*arguments)
+    def request(self, method: str, *arguments: Any) -> Future:
+        return _done(getattr(self._instance, method)(*arguments))
 
 
 class Serial(Placement):
-    """Every part in this process and thread, where a debugger can follow it."""
+    """Every part in this process and thread, where a debugger can follow it and errors end the run."""
 
     description = "in this process"
 
     def __init__(self) -> None:
-        self._messages: collections.deque[Callable[[], None]] = collections.deque()
-        self._actors: list[Part] = []
+        self._messages: queue.SimpleQueue = queue.SimpleQueue()
 
     def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part:
-        part = SerialPart(build(*arguments), self._messages)
-        if role == "actor":
-            self._actors.append(part)
-        return part
+        return SerialPart(role, build(*arguments), self._messages)
 
     def run_for(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self._messages and time.monotonic() < deadline:
-            self._messages.popleft()()
+        while (left := deadline - time.monotonic()) > 0:
+            try:
+                message = self._messages.get(timeout=left)
+            except queue.Empty:
+                return
+            message()
 
-    def close(self) -> None:
-        self.ask_all(self._actors, "close")
+
+def _done(result: Any) -> Future:
+    future: Future = Future()
+    future.set_result(result)
+    return future

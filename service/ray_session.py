@@ -6,6 +6,8 @@ import logging
 import os
 import secrets
 import site
+import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +16,14 @@ from unittest import mock
 import ray
 from ray._private import ray_constants
 
+from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+
+Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
 
 
 @contextlib.contextmanager
-def private_ray(processes: int) -> Iterator[None]:
+def private_ray(config: Config) -> Iterator[Login]:
     if ray.is_initialized():
         raise UsageError("This process is already connected to Ray. To train there, pass address='auto'.")
     with tempfile.TemporaryDirectory(prefix="greenroom-") as home:
@@ -35,29 +40,60 @@ def private_ray(processes: int) -> Iterator[None]:
         constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         try:
             with mock.patch.dict(os.environ, environment), mock.patch.multiple(ray_constants, **constants):
-                # These CPUs are only logical: one for each process lets a single core host them all.
-                ray.init("local", num_cpus=processes, include_dashboard=False, logging_level=logging.ERROR)
-            yield
+                context = ray.init(
+                    "local",
+                    num_cpus=config.actors + 2,  # Only logical, so that a single core can host every part.
+                    include_dashboard=config.dashboard,
+                    logging_level=logging.ERROR,
+                )
+            yield _address(context), _token()
         finally:
             ray.shutdown(wait_for_processes=True)
 
 
 @contextlib.contextmanager
-def cluster(address: str) -> Iterator[None]:
+def cluster(address: str) -> Iterator[Login]:
     if ray.is_initialized():
-        yield
+        yield None, None
         return
+    modules = _users_modules()
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            context = ray.init(
+                address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
+            )
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UsageError(f"Cannot join Ray at {address}: {error}") from None
     try:
-        yield
+        yield _address(context), None
     finally:
         ray.shutdown()
+
+
+def _address(context: ray._private.worker.BaseContext) -> str | None:
+    return f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
 @functools.cache
 def _token() -> str:
     """Ray keeps the first token that it reads, so all private Rays of one process share it."""
     return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+
+
+def _users_modules() -> list[str]:
+    """The imported modules and packages that are not installed, so that other machines lack them."""
+    installed = [
+        sysconfig.get_path("stdlib"),
+        sys.prefix,
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    ]
+    sources = []
+    for name, module in list(sys.modules.items()):
+        if "." in name or name.startswith("__") or name in ("greenroom", *sys.stdlib_module_names):
+            continue
+        attributes = getattr(module, "__dict__", {})
+        for source in attributes.get("__path__") or filter(None, [attributes.get("__file__")]):
+            if Path(source).exists() and not any(map(Path(source).is_relative_to, installed)):
+                sources.append(source)
+    return sources

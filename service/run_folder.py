@@ -13,7 +13,7 @@ import filelock
 
 from greenroom.core import yaml_files
 from greenroom.core.config import Config
-from greenroom.core.errors import UsageError
+from greenroom.core.errors import RunError, UsageError
 from greenroom.core.files import replacing
 from greenroom.learner import checkpoints
 
@@ -25,11 +25,22 @@ class RunFolder:
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.endpoints_file = self.path / "endpoints.json"
+        self._token_file = self.path / "ray-token"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if not folder.checkpoints.is_dir():
+            raise UsageError(f"{folder.path} is not a run folder: it has no checkpoints.")
+        return folder
 
     @classmethod
     def fresh(cls, config: Config) -> "RunFolder":
         """Makes a folder under runs/ that no other run has, even one that starts in the same second."""
-        stem = re.sub(r"[^\w.-]+", "-", f"{config.env}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}")
+        stem = re.sub(
+            r"[^\w.-]+", "-", f"{config.env or 'remote'}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
+        )
         for attempt in itertools.count(1):
             folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
             with folder._explaining_errors(), contextlib.suppress(FileExistsError):
@@ -51,24 +62,42 @@ class RunFolder:
         finally:
             lock.release()
 
-    def refuse_earlier_run(self) -> None:
-        if any(path.exists() for path in (self.config_file, self.metrics_file, self.checkpoints)):
-            raise UsageError(f"{self.path} already holds a run. Resume it, or choose another run_dir.")
+    def holds_run(self) -> bool:
+        return self.config_file.exists() or bool(self.checkpoint_files() or self.history())
+
+    def checkpoint_files(self) -> list[Path]:
+        return checkpoints.paths_in(self.checkpoints)
+
+    def announce_endpoints(self, endpoints: dict[str, str | None], ray_token: str | None) -> Path | None:
+        """Says where the live run listens. Returns the file of Ray's token, which only its owner can read."""
+        with replacing(self.endpoints_file) as file:
+            file.write(json.dumps({name: address for name, address in endpoints.items() if address}).encode())
+        if not ray_token:
+            return None
+        self._token_file.unlink(missing_ok=True)
+        self._token_file.touch(0o600)
+        self._token_file.write_text(ray_token)
+        return self._token_file
+
+    def withdraw_endpoints(self) -> None:
+        self.endpoints_file.unlink(missing_ok=True)
+        self._token_file.unlink(missing_ok=True)
 
     def latest_checkpoint(self) -> checkpoints.Checkpoint:
-        if not self.path.is_dir():
-            raise UsageError(f"There is no run folder {self.path}.")
         return checkpoints.read_latest(self.checkpoints)
 
     def write_config(self, config: Config) -> None:
         # Without the folder's own name, the file can start another run.
-        settings = config.model_dump(mode="json", exclude={"run_dir"})
+        settings = config.model_dump(mode="json", exclude={"run_dir", "auto_resume"})
         with replacing(self.config_file) as file:
             file.write(yaml_files.render(settings).encode())
 
     def append_metrics(self, record: dict[str, Any]) -> None:
-        with self.metrics_file.open("a") as file:
-            file.write(json.dumps(record) + "\n")
+        try:
+            with self.metrics_file.open("a") as file:
+                file.write(json.dumps(record) + "\n")
+        except OSError as error:
+            raise RunError(f"Cannot write {self.metrics_file}: {error.strerror}.") from None
 
     def history(self) -> list[dict[str, Any]]:
         """The whole lines of metrics.jsonl; a kill may have cut the last one short."""

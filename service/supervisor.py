@@ -1,57 +1,49 @@
-"""Starts a run's parts, watches them, and keeps its folder, metrics and display up to date."""
+"""Sees a run through: from placing its parts to its last checkpoint, with a new learner if one dies."""
 
 import contextlib
-import sys
-import time
-from typing import Any
+from typing import TYPE_CHECKING
 
-import psutil
-from gymnasium.envs.registration import EnvSpec
-
-from greenroom import parts
-from greenroom.core.config import Config
+from greenroom import metrics
+from greenroom.controls import Controls
 from greenroom.core.errors import GreenroomError, RunError
-from greenroom.core.spec import Spec
 from greenroom.display import Display
-from greenroom.learner import checkpoints
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.metrics import Exporter
-from greenroom.parameter_server import ParameterServer
-from greenroom.placement import Placement, Serial
+from greenroom.parts import Job
+from greenroom.placement import PartDied, Placement, Serial
+from greenroom.recorder import Recorder
+from greenroom.rpc import control
 from greenroom.run_folder import RunFolder
 from greenroom.signals import StopRequest
+from greenroom.team import MOST_FAULTS_WITHOUT_PROGRESS, Team
+
+if TYPE_CHECKING:
+    from greenroom.mirror import Mirror
 
 SECONDS_BETWEEN_POLLS = 0.1
-SECONDS_BETWEEN_RECORDS = 1.0
-SECONDS_BETWEEN_CHECKPOINTS = 30.0
-MOST_CHECKPOINT_SHARE = 0.02
 
 
 class Supervisor:
-    def __init__(self, registration: EnvSpec, spec: Spec, config: Config, folder: RunFolder) -> None:
-        self._registration, self._spec, self._config, self._folder = registration, spec, config, folder
-        self._display = Display(config)
-        self._exporter = Exporter(folder.name)
-        self._stop = StopRequest()
-        self._warned_of_bad_steps = False
+    def __init__(self, job: Job, folder: RunFolder, mirror: "Mirror | None") -> None:
+        self._job, self._config, self._folder = job, job.config, folder
+        self._display = Display(job.config)
+        self._recorder = Recorder(job.config, folder, mirror, self._display.say)
+        self._controls = Controls()
+        self._signals = StopRequest()
+        self._endpoints: dict[str, str | None] = {}
 
     def run(self, checkpoint: Checkpoint | None) -> str:
         """Trains until the run is over, and returns why."""
-        config = self._config
-        with self._stop.deferring():
-            with self._exporter.serving(config) as address, contextlib.closing(self._place()) as placement:
-                self._start(placement, checkpoint)
-                self._display.say(f"Run folder: {self._folder.path}\nMetrics: {address}")
-                try:
-                    with self._display.showing_progress():
-                        outcome = self._watch(placement)
-                except Exception:
-                    # The learner may be alive and hold work that the last checkpoint lacks.
-                    with contextlib.suppress(GreenroomError):
-                        self._finish()
-                    raise
-                self._finish()
-            self._display.summary(outcome, self._exporter.record, str(self._folder.path))
+        config, folder = self._config, self._folder
+        with self._signals.deferring():
+            with contextlib.ExitStack() as stack:
+                stack.callback(folder.withdraw_endpoints)
+                self._endpoints["metrics"] = stack.enter_context(
+                    metrics.serving(self._controls, config, folder.name)
+                )
+                self._endpoints["control"] = stack.enter_context(control.serving(self._controls, config))
+                placement = stack.enter_context(contextlib.closing(self._place()))
+                outcome = self._train_through_deaths(placement, checkpoint)
+            self._display.summary(outcome, self._controls.record, str(folder.path))
         return outcome
 
     def _place(self) -> Placement:
@@ -61,81 +53,59 @@ class Supervisor:
 
         return OnRay(self._config, self._folder.name)
 
-    def _start(self, placement: Placement, checkpoint: Checkpoint | None) -> None:
-        config = self._config
-        server = placement.start("server", 0, ParameterServer, placement.store)
-        self._learner = placement.start(
-            "learner", 0, parts.trainer, self._spec, config, checkpoint, server.teller("publish")
-        )
-        generation = (checkpoint.progress["starts"] if checkpoint else 0,)
-        deliver = self._learner.teller("receive")
-        actors = [
-            placement.start(
-                "actor", index, parts.DeliveringActor, self._registration, config, index, generation, deliver
-            )
-            for index in range(config.actors)
-        ]
-        server.ask("connect", [actor.teller("fill_order") for actor in actors])
-        graph, example, device = self._learner.ask("introduce")
-        placement.ask_all(actors, "load", graph, example)
+    def _train_through_deaths(self, placement: Placement, checkpoint: Checkpoint | None) -> str:
+        deaths_without_progress = 0
+        while True:
+            with contextlib.closing(Team(placement, self._job, self._display.say)) as team:
+                try:
+                    return self._train(placement, team, checkpoint)
+                except PartDied as error:
+                    death = error
+            self._recorder.note_lost(team)
+            steps_before = _steps(checkpoint)
+            checkpoint = self._folder.latest_checkpoint() if self._folder.checkpoint_files() else None
+            deaths_without_progress = 1 if _steps(checkpoint) > steps_before else deaths_without_progress + 1
+            if deaths_without_progress >= MOST_FAULTS_WITHOUT_PROGRESS:
+                raise RunError(f"{death}\nThat is {deaths_without_progress} deaths without a new checkpoint.")
+            self._display.say(f"{death} Going on from the checkpoint at {_steps(checkpoint):,} steps.")
 
-        self._stop.listen()
-        self._save()
-        self._folder.write_config(config)
-        self._last_record = (time.monotonic(), checkpoint.progress["env_steps"] if checkpoint else 0)
-        self._learner.tell("begin")
-        self._display.say(
-            f"Training {config.algo} on {config.env} {placement.description}: {config.num_envs} environments "
-            f"in {config.actors} actor{'s' * (config.actors > 1)}, and the learner on {device}."
-        )
-
-    def _watch(self, placement: Placement) -> str:
-        while not (outcome := self._learner.ask("outcome")):
-            if time.monotonic() >= self._last_record[0] + SECONDS_BETWEEN_RECORDS:
-                self._display.progress(self._record())
-            if time.monotonic() >= self._next_checkpoint:
-                self._save()
-            placement.run_for(SECONDS_BETWEEN_POLLS)
-            if self._stop.received:
-                self._learner.ask("stop")
+    def _train(self, placement: Placement, team: Team, checkpoint: Checkpoint | None) -> str:
+        device = team.assemble(checkpoint)
+        self._signals.listen()
+        self._recorder.begin(team, _steps(checkpoint))
+        self._endpoints |= {"dashboard": placement.dashboard, "simulators": team.gateway_address}
+        token_file = self._folder.announce_endpoints(self._endpoints, placement.dashboard and placement.token)
+        self._display.beginning(placement.description, device, self._folder.path, self._endpoints, token_file)
+        try:
+            with self._display.showing_progress():
+                outcome = self._watch(placement, team)
+        except Exception:
+            # The learner may be alive and hold work that the last checkpoint lacks.
+            with contextlib.suppress(GreenroomError):
+                self._recorder.finish(team)
+            raise
+        self._controls.record = self._controls.record | self._recorder.finish(team)
         return outcome
 
-    def _finish(self) -> None:
-        self._learner.ask("stop")
-        self._save()
-        self._record()
-
-    def _record(self) -> dict[str, Any]:
-        report = self._learner.ask("report")
-        now, (then, steps_then) = time.monotonic(), self._last_record
-        self._last_record = (now, report["env_steps"])
-        source = report.pop("last_bad_step")
-        if source and not self._warned_of_bad_steps:
-            self._warned_of_bad_steps = True
-            self._display.say(
-                f"A NaN or infinite observation or reward came from {source}. Such steps are left out."
-            )
-        record = {"time_s": _process_age(), **report}
-        record["steps_per_second"] = (report["env_steps"] - steps_then) / (now - then)
-        record["live_actors"] = self._config.actors
-        record["checkpoint_age_seconds"] = now - self._last_checkpoint
-        self._folder.append_metrics(record)
-        self._exporter.record = self._exporter.record | record
-        return record
-
-    def _save(self) -> None:
-        began = time.monotonic()
-        try:
-            checkpoints.write(self._folder.checkpoints, self._learner.ask("checkpoint"))
-        except OSError as error:
-            raise RunError(f"Cannot write a checkpoint in {self._folder.path}: {error.strerror}.") from None
-        self._last_checkpoint = time.monotonic()
-        affordable = max(SECONDS_BETWEEN_CHECKPOINTS, (self._last_checkpoint - began) / MOST_CHECKPOINT_SHARE)
-        self._next_checkpoint = self._last_checkpoint + (self._config.checkpoint_seconds or affordable)
+    def _watch(self, placement: Placement, team: Team) -> str:
+        recorder, controls = self._recorder, self._controls
+        while not (outcome := team.learner.ask("outcome")):
+            team.tend()
+            if recorder.is_record_due:
+                controls.record = controls.record | recorder.record(team)
+                self._display.progress(controls.record)
+            requests = [
+                controls.checkpoint_requests.get() for _ in range(controls.checkpoint_requests.qsize())
+            ]
+            if requests or recorder.is_checkpoint_due:
+                path = recorder.save(team)
+                for request in requests:
+                    request.set_result(path)
+            placement.run_for(SECONDS_BETWEEN_POLLS)
+            if self._signals.received or controls.is_stop_requested:
+                team.learner.ask("stop")
+        return outcome
 
 
-def _process_age() -> float:
-    started = psutil.Process().create_time()
-    if sys.platform == "linux":  # There the time of boot is in whole seconds, so it is kept out of the sum.
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - (started - psutil.boot_time())
-    return time.time() - started
+def _steps(checkpoint: Checkpoint | None) -> int:
+    return checkpoint.progress["env_steps"] if checkpoint else 0

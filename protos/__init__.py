@@ -1,0 +1,1 @@
+"""The `greenroom.v1` protocol: its files, stubs and array codec."""

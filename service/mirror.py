@@ -1,0 +1,96 @@
+"""Keeps a copy of a run folder in object storage, so that a run outlives its machine."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+import fsspec
+
+from greenroom.core.errors import RunError, UsageError
+from greenroom.core.files import replacing
+from greenroom.run_folder import RunFolder
+
+_log = logging.getLogger("greenroom")
+
+
+class Mirror:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        with self._explaining_errors():
+            self._storage, root = fsspec.url_to_fs(url, skip_instance_cache=True, use_listings_cache=False)
+        self._root = PurePosixPath(root)
+        self._uploader = ThreadPoolExecutor(1)
+        self._upload: Future | None = None
+
+    def holds_run(self) -> bool:
+        with self._explaining_errors():
+            return bool(self._checkpoints())
+
+    def download(self, folder: RunFolder) -> None:
+        """Brings the folder up to date, unless it is ahead."""
+        with self._explaining_errors():
+            checkpoints = self._checkpoints()
+            if not checkpoints:
+                raise UsageError(f"{self.url} holds no run.")
+            if max(checkpoints) <= max((path.name for path in folder.checkpoint_files()), default=""):
+                return
+            folder.checkpoints.mkdir(exist_ok=True)
+            for path in (
+                folder.config_file,
+                folder.metrics_file,
+                *(folder.checkpoints / name for name in checkpoints),
+            ):
+                with replacing(path) as file:
+                    file.write(self._storage.cat_file(self._remote(folder, path)))
+
+    def upload_soon(self, folder: RunFolder) -> None:
+        """Training goes on meanwhile. A checkpoint made during an upload waits for the next one."""
+        if self._upload is None or self._upload.done():
+            self._upload = self._uploader.submit(self._upload_or_warn, folder)
+
+    def upload(self, folder: RunFolder) -> None:
+        try:
+            self._uploader.submit(self._copy, folder).result()
+        except Exception as error:
+            raise RunError(f"Cannot copy {folder.path} to {self.url}: {error}") from None
+
+    def _upload_or_warn(self, folder: RunFolder) -> None:
+        try:
+            self._copy(folder)
+        except Exception as error:
+            _log.warning(
+                "Cannot copy the checkpoint to %s (%s); trying again with the next.", self.url, error
+            )
+
+    def _copy(self, folder: RunFolder) -> None:
+        local, remote = folder.checkpoint_files(), self._checkpoints()
+        self._storage.makedirs(self._remote(folder, folder.checkpoints), exist_ok=True)
+        # Checkpoints go last, since they are what makes the copy a run.
+        new = [path for path in local if path.name not in remote or path == local[-1]]
+        for path in (folder.config_file, folder.metrics_file, *new):
+            self._storage.pipe_file(self._remote(folder, path), path.read_bytes())
+        for name in set(remote) - {path.name for path in local}:
+            self._storage.rm_file(self._remote(folder, folder.checkpoints / name))
+
+    def _checkpoints(self) -> list[str]:
+        paths = map(PurePosixPath, self._storage.find(str(self._root / "checkpoints")))
+        return [path.name for path in paths if path.suffix == ".npz"]
+
+    def _remote(self, folder: RunFolder, path: Path) -> str:
+        return str(self._root / path.relative_to(folder.path))
+
+    @contextlib.contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError:
+            raise
+        except ImportError:
+            extra = "s3" if self.url.startswith("s3") else "gs"
+            raise UsageError(
+                f"{self.url} needs an extra. In Greenroom's folder, run: pip install '.[{extra}]'"
+            ) from None
+        except Exception as error:  # Each storage library has errors of its own.
+            raise UsageError(f"Cannot use {self.url}: {error}") from None

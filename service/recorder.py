@@ -1,0 +1,106 @@
+"""Keeps a run's work: its checkpoints and its lines of metrics."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from greenroom.core.config import Config
+from greenroom.core.errors import RunError
+from greenroom.learner import checkpoints
+from greenroom.run_folder import RunFolder
+from greenroom.team import Team
+
+if TYPE_CHECKING:
+    from greenroom.mirror import Mirror
+
+SECONDS_BETWEEN_RECORDS = 1.0
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+MOST_CHECKPOINT_SHARE = 0.02
+
+
+class Recorder:
+    def __init__(
+        self, config: Config, folder: RunFolder, mirror: "Mirror | None", say: Callable[[str], None]
+    ) -> None:
+        self._config, self._folder, self._mirror, self._say = config, folder, mirror, say
+        self._has_told_of_bad_steps = False
+        self._restarts = {"actor": 0, "server": 0, "learner": 0}
+
+    def begin(self, team: Team, env_steps: int) -> None:
+        """Makes the folder one that can be resumed, before any work is done."""
+        self._last_record = (time.monotonic(), env_steps)
+        self._folder.rewind_metrics(env_steps)
+        self._write_checkpoint(team)
+        self._folder.write_config(self._config)
+        if self._mirror:
+            self._mirror.upload(self._folder)
+
+    def note_lost(self, team: Team) -> None:
+        for role, count in (team.restarts | {"learner": 1}).items():
+            self._restarts[role] += count
+
+    @property
+    def is_record_due(self) -> bool:
+        return time.monotonic() >= self._last_record[0] + SECONDS_BETWEEN_RECORDS
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        return time.monotonic() >= self._next_checkpoint
+
+    def record(self, team: Team) -> dict[str, Any]:
+        report = team.learner.ask("report")
+        now, (then, steps_then) = time.monotonic(), self._last_record
+        self._last_record = (now, report["env_steps"])
+        team.slowest_rollout_seconds = report.pop("slowest_rollout_seconds")
+        if (source := report.pop("last_bad_step")) and not self._has_told_of_bad_steps:
+            self._has_told_of_bad_steps = True
+            self._say(f"A NaN or infinite observation or reward came from {source}. Such steps are left out.")
+        record = {
+            "time_s": _process_age(),
+            **report,
+            "steps_per_second": (report["env_steps"] - steps_then) / (now - then),
+            "live_actors": team.live_actors,
+            "target_actors": self._config.actors,
+            "restarts": {role: count + team.restarts.get(role, 0) for role, count in self._restarts.items()},
+            "checkpoint_age_seconds": now - self._last_checkpoint,
+            "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,
+        }
+        self._folder.append_metrics(record)
+        return record
+
+    def save(self, team: Team) -> Path:
+        path = self._write_checkpoint(team)
+        if self._mirror:
+            self._mirror.upload_soon(self._folder)
+        return path
+
+    def finish(self, team: Team) -> dict[str, Any]:
+        team.learner.ask("stop")
+        self._write_checkpoint(team)
+        record = self.record(team)
+        if self._mirror:
+            self._mirror.upload(self._folder)
+        return record
+
+    def _write_checkpoint(self, team: Team) -> Path:
+        team.learner.ask("outcome")  # The wait for updates in progress is no cost of saving.
+        began = time.monotonic()
+        try:
+            path = checkpoints.write(self._folder.checkpoints, team.learner.ask("checkpoint"))
+        except OSError as error:
+            raise RunError(f"Cannot write a checkpoint in {self._folder.path}: {error.strerror}.") from None
+        self._last_checkpoint = time.monotonic()
+        affordable = max(SECONDS_BETWEEN_CHECKPOINTS, (self._last_checkpoint - began) / MOST_CHECKPOINT_SHARE)
+        self._next_checkpoint = self._last_checkpoint + (self._config.checkpoint_seconds or affordable)
+        return path
+
+
+def _process_age() -> float:
+    started = psutil.Process().create_time()
+    if sys.platform == "linux":  # There the time of boot is in whole seconds, so it is kept out of the sum.
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - (started - psutil.boot_time())
+    return time.time() - started

@@ -1,0 +1,1 @@
+"""The gRPC services: control, outside simulators and actors, and serving."""

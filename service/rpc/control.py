@@ -1,0 +1,5 @@
+import contextlib
+
+
+def serving(controls, config):
+    return contextlib.nullcontext(None)
