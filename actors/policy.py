@@ -17,18 +17,17 @@ class Policy:
     def __init__(
         self, spec: Spec, graphs: dict[str, Graph], weights: Weights, seed: int | None = None
     ) -> None:
-        self.spec = spec
+        self.spec, self.graphs, self.weights = spec, graphs, weights
         self._runtimes = {name: runtime.start(graph) for name, graph in graphs.items()}
         for started in self._runtimes.values():
             started.load(weights.vector)
-        self._epsilon = weights.epsilon
         self._random = np.random.default_rng(seed)
         self._all_legal = np.ones((1, spec.mask_size), bool)
         self.reset()
 
     def reset(self) -> None:
         """Forgets the episode so far."""
-        self._memory = np.zeros((1, self._runtimes["act"].graph.memory_size), np.float32)
+        self._memory = np.zeros((1, self.graphs["act"].memory_size), np.float32)
 
     def act(self, observation: Any, action_mask: Any = None, *, greedy: bool = True) -> Any:
         """The action, ready for `env.step`. Pass `info["action_mask"]` where the environment gives one."""
@@ -51,5 +50,5 @@ class Policy:
             if self.spec.without_choice(masks)[0]:
                 raise UsageError("The action_mask allows no action.")
         noise = draw_noise(self.spec, (1,), None if greedy else self._random)
-        epsilon = np.full((1, 1), 0 if greedy else self._epsilon, np.float32)
+        epsilon = np.full((1, 1), 0 if greedy else self.weights.epsilon, np.float32)
         return self._runtimes[graph](*states, self._memory, masks, noise, epsilon)

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# The networks here are tiny, so more threads only slow them.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture
+def train(tmp_path):
+    """greenroom.train in this process, each run in a folder of its own."""
+    import greenroom
+
+    def run(env, **settings):
+        folder = Path(tmp_path, f"run-{len(list(tmp_path.glob('run-*')))}")
+        return greenroom.train(env, **{"serial": True, "run_dir": folder, "metrics_port": 0} | settings)
+
+    return run
