@@ -24,7 +24,8 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
-PEERS = ["trfl==1.2.0", "rlax==0.1.9", "tensorflow-probability==0.25.0"]
+# rlax brings the build of TensorFlow Probability that its JAX needs, which serves trfl too.
+PEERS = ["trfl==1.2.0", "rlax==0.1.9"]
 SIZES = [(32, 64), (128, 256), (1024, 64)]
 LENGTHS, LONG_BATCH = [100, 1_000, 10_000], 16
 ACTIONS = 18
