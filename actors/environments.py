@@ -68,13 +68,12 @@ class Separate(Environments):
                 observation, info = env.reset()
             else:
                 observation, reward, terminated[index], truncated[index], info = env.step(action)
-                if self._reward_keys:
-                    reward = _components(reward, info, self._reward_keys)
+                earned: Any = _components(reward, info, self._reward_keys) if self._reward_keys else reward
                 try:
-                    rewards[index] = reward
+                    rewards[index] = earned
                 except (TypeError, ValueError):
                     raise UsageError(
-                        f"The reward {reward!r} does not fit the components {list(self.spec.components)}. "
+                        f"The reward {earned!r} does not fit the components {list(self.spec.components)}. "
                         "An environment with a vector reward must declare a reward_space."
                     ) from None
             observations.append(observation)
@@ -163,7 +162,7 @@ def probe(registration: EnvSpec, config: Config) -> Spec:
         extra = next((extra for extra in ("mujoco", "box2d") if extra in entry_point), None)
         if extra is None:
             raise UsageError(f"{config.env}: {error}") from None
-        raise registry.missing_package(config.env, extra, extra) from None
+        raise registry.missing_package(registration.id, extra, extra) from None
     except TypeError as error:
         if not config.env_kwargs:
             raise
@@ -182,7 +181,9 @@ def _atari(registered: Mapping[str, Any], config: Config, count: int, seed: int)
     ALEInterface.setLoggerMode(LoggerMode.Error)
     game = {key: registered[key] for key in ("game", "repeat_action_probability", "full_action_space")}
     # Rewards stay raw and games whole, so that the scores reported are the game's own.
-    options = game | {"reward_clipping": False, "episodic_life": False, "num_threads": 1} | config.env_kwargs
+    options: dict[str, Any] = (
+        game | {"reward_clipping": False, "episodic_life": False, "num_threads": 1} | config.env_kwargs
+    )
     return Vectorised(AtariVectorEnv(num_envs=count, **options), config, seed, "zeros")
 
 

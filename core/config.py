@@ -168,6 +168,11 @@ class Config(BaseModel):
     atoms: Count = _setting("dqn", 1, "More than 1 learns a categorical distribution of returns.")
     value_range: tuple[Real, Real] = _setting("dqn", (-10.0, 10.0), "The lowest and highest atom.")
 
+    @property
+    def memory_width(self) -> int:
+        """The size of the recurrent state, of which an LSTM has two parts."""
+        return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
+
 
 SETTINGS = {field.alias or name: field for name, field in Config.model_fields.items()}
 

@@ -113,7 +113,12 @@ class Spec:
         nested = self.actions[0].path and isinstance(mask, Mapping | tuple)
         if not nested or (isinstance(mask, tuple) and all(map(np.isscalar, mask))):
             return arrays(mask)
-        parts = []
+        keys = {leaf.path[0] for leaf in self.actions}
+        for key in set(mask) - keys if isinstance(mask, Mapping) else ():
+            raise UsageError(
+                f"action_mask has the key {key!r}, and the action has not.{suggest(str(key), map(str, keys))}"
+            )
+        parts: list[np.ndarray] = []
         for leaf in self.actions:
             if leaf.is_categorical:
                 try:
@@ -125,7 +130,8 @@ class Spec:
 
     def without_choice(self, masks: np.ndarray) -> np.ndarray:
         """Which of the masks [B, mask_size] forbid every option of some choice."""
-        return ~np.logical_or.reduceat(masks, self.choices.cumsum() - self.choices, axis=-1).all(axis=-1)
+        has_option = np.logical_or.reduceat(masks, self.choices.cumsum() - self.choices, axis=-1)
+        return np.logical_not(has_option.all(axis=-1))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -138,7 +144,9 @@ class Spec:
 
     @classmethod
     def from_json(cls, description: dict[str, Any]) -> "Spec":
-        restored = {key: spaces.from_json(description[key]) for key in ("observation_space", "action_space")}
+        restored: dict[str, Any] = {
+            key: spaces.from_json(description[key]) for key in ("observation_space", "action_space")
+        }
         return cls(**description | restored)
 
 

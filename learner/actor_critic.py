@@ -28,7 +28,6 @@ class ActorCritic(Algorithm):
         self.policy = PolicyHead(spec, config, self.torso.width)
         self.baselines = ValueHeads(self.torso.width, self.heads.count, config.normalize_values)
         self.pixel_control = PixelControl(spec, config, self.torso.width)
-        self.memory_size = self.torso.memory_size
         layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
         self.optimisers = {"network": Trained(layers, config.learning_rate)}
 

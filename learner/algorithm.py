@@ -52,11 +52,10 @@ class Algorithm(abc.ABC):
     """Builds its layers in `__init__`. All methods are traced once, with the weights swapped in."""
 
     optimisers: dict[str, Trained]
-    memory_size = 0
     has_target = False
 
     def __init__(self, spec: Spec, config: Config) -> None:
-        self.spec, self.config = spec, config
+        self.spec, self.config, self.memory_size = spec, config, config.memory_width
         self.heads = Heads(config, spec)
         self.preprocessor = Preprocessor(spec, config)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.weights import Example, Graph
@@ -19,7 +20,7 @@ class Graphs:
     def __init__(self, algorithm: Algorithm, layout: Layout) -> None:
         self._algorithm, self._layout = algorithm, layout
         spec = algorithm.spec
-        self._arguments = [
+        self._arguments: list[tuple[tuple[int, ...], DTypeLike]] = [
             *((leaf.shape, leaf.dtype) for leaf in spec.observations),
             ((algorithm.memory_size,), np.float32),
             ((spec.mask_size,), np.bool_),

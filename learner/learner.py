@@ -11,7 +11,7 @@ import tree
 from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.rollout import Rollout, blank
+from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner import algorithm, schedules
 from greenroom.learner.parameters import Layout
@@ -40,12 +40,6 @@ class Learner:
             return "the CPU"
         details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
         return f"a GPU ({details.get('device_name', 'unnamed')})"
-
-    def blank_rollout(self, width: int) -> Rollout:
-        algorithm = self.algorithm
-        return blank(
-            algorithm.spec, self._config.unroll_length, width, algorithm.heads.count, algorithm.memory_size
-        )
 
     def update(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None

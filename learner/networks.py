@@ -10,7 +10,7 @@ from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner.encoders import Encoder, Inputs
 
-CELLS = {"lstm": (keras.layers.LSTMCell, 2), "gru": (keras.layers.GRUCell, 1)}  # With their number of states.
+CELLS = {"lstm": keras.layers.LSTMCell, "gru": keras.layers.GRUCell}
 
 
 def dense(inputs: int, outputs: int, activation: str | None = None, gain: float = 2**0.5) -> keras.Layer:
@@ -27,13 +27,11 @@ class Torso(keras.Layer):
         self.encoder = Encoder(spec)
         widths = [self.encoder.size + extra_inputs, *config.hidden]
         self.hidden = [dense(*sizes, config.activation) for sizes in itertools.pairwise(widths)]
-        self.width, self.memory_size = widths[-1], 0
+        self.width = widths[-1]
         self.cell = None
         if config.memory:
-            cell, self._state_count = CELLS[config.memory]
-            self.cell = cell(config.memory_size)
+            self.cell = CELLS[config.memory](config.memory_size)
             self.cell.build((None, self.width))
-            self.memory_size = self._state_count * config.memory_size
             # The heads see the present beside the memory, so memory need only carry what is hidden.
             self.width += config.memory_size
 
@@ -71,7 +69,7 @@ class Torso(keras.Layer):
 
     def _recall(self, features: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert self.cell is not None
-        output, states = self.cell(features, tf.split(memory, self._state_count, -1))
+        output, states = self.cell(features, tf.split(memory, memory.shape[-1] // self.cell.units, -1))
         return output, tf.concat(states, -1)
 
 

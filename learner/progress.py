@@ -39,4 +39,5 @@ class Progress:
 
     @classmethod
     def from_json(cls, document: dict[str, Any], components: int) -> "Progress":
-        return cls(**document | {"window": np.reshape(document.get("window", []), (-1, components + 1))})
+        window = np.reshape(document.get("window", []), (-1, components + 1))
+        return cls(window, **{name: value for name, value in document.items() if name != "window"})

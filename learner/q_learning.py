@@ -22,7 +22,6 @@ class QLearning(Algorithm):
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)
         self.torso = Torso(spec, config)
-        self.memory_size = self.torso.memory_size
         self.atoms = tf.linspace(*config.value_range, config.atoms).numpy() if config.atoms > 1 else None
         # One more row than there are actions, for the state's value.
         self.head = dense(self.torso.width, (spec.mask_size + config.duelling) * config.atoms, gain=0.1)

@@ -14,7 +14,9 @@ import tree
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.rollout import Chunk, Rollout
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import Chunk, Rollout, blank
+from greenroom.core.spec import Spec
 
 SMALLEST_PRIORITY = 1e-6
 
@@ -26,13 +28,14 @@ class Sample(NamedTuple):
 
 
 class Replay:
-    def __init__(self, blank: Rollout, config: Config) -> None:
-        """`blank` has the shapes of one environment's unroll."""
+    def __init__(self, spec: Spec, config: Config) -> None:
+        """Takes no memory yet, but refuses a size that cannot fit."""
+        unroll = blank(spec, config.unroll_length, 1, Heads(config, spec).count, config.memory_width)
         self._config, self._steps = config, config.unroll_length
         self._burns_in = bool(config.memory and config.burn_in)
-        self._depth = blank.states[0].shape[-1] if blank.frames else 0
+        self._depth = unroll.states[0].shape[-1] if unroll.frames else 0
         self._capacity = -(-config.replay_size // self._steps)
-        slot = self._own_frames(blank)
+        slot = self._own_frames(unroll)
         self.bytes = self._capacity * (sum(array.nbytes for array in tree.flatten(slot)) + 3 * 8)
         if self.bytes > (available := _available_memory()):
             fitting = config.replay_size * available // self.bytes
@@ -59,10 +62,7 @@ class Replay:
     def add(self, chunk: Chunk) -> None:
         rollout = chunk.rollout
         number, previous = self._newest.get(chunk.actor, (None, np.zeros(0, np.int64)))
-        is_alive = (
-            previous.size
-            and self._oldest_needed[previous[0] % self._capacity] >= self._written - self._capacity
-        )
+        is_alive = previous.size and previous[0] >= self._written + previous.size - self._capacity
         if not (self._depth or self._burns_in):
             previous = self._next_numbers(rollout)
         elif number != chunk.number - 1 or not is_alive:

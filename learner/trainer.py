@@ -33,7 +33,7 @@ class Trainer:
         self._learner = Learner(spec, config)
         self._component_weights = self._learner.algorithm.heads.component_weights
         self._intake = intake.start(config)
-        self._replay = Replay(self._learner.blank_rollout(1), config) if config.replay_size else None
+        self._replay = Replay(spec, config) if config.replay_size else None
         self._progress = Progress.from_json(checkpoint.progress if checkpoint else {}, len(spec.components))
         self._progress.starts += 1
         if checkpoint:

@@ -16,6 +16,7 @@ from greenroom.core.errors import UsageError
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.replay import Replay
 from greenroom.learner.schedules import scheduled
 from greenroom.parts import Job
 from greenroom.run_folder import RunFolder
@@ -59,6 +60,8 @@ def train(env: str | None = None, *, config: str | Path | None = None, **overrid
     draft = validate(given)
     registration, spec = _find_environment(draft)
     job = Job(settings.resolve(given, spec), spec, registration)
+    if job.config.replay_size and not job.config.address:  # On a cluster, only the learner knows its memory.
+        Replay(spec, job.config)
     mirror = _mirror(draft.mirror)
     is_mirrored = mirror is not None and mirror.holds_run()
     if is_mirrored and not draft.auto_resume:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -69,7 +70,9 @@ class Exporter(Collector):
         self._controls, self._run_name = controls, run_name
 
     def collect(self) -> Iterator[Metric]:
-        record = self._controls.record
+        record = dict(self._controls.record)
+        if record:  # The age must go on rising while a hung learner or disk holds up the records.
+            record["checkpoint_age_seconds"] += time.monotonic() - self._controls.recorded_at
         for key, family in FAMILIES.items():
             kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily
             metric = kind(f"greenroom_{key}", family.help, labels=["run", *filter(None, [family.label])])

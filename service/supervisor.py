@@ -84,7 +84,7 @@ class Supervisor:
             with contextlib.suppress(GreenroomError):
                 self._recorder.finish(team)
             raise
-        self._controls.record = self._controls.record | self._recorder.finish(team)
+        self._controls.show(self._recorder.finish(team))
         return outcome
 
     def _watch(self, placement: Placement, team: Team) -> str:
@@ -92,7 +92,7 @@ class Supervisor:
         while not (outcome := team.learner.ask("outcome")):
             team.tend()
             if recorder.is_record_due:
-                controls.record = controls.record | recorder.record(team)
+                controls.show(recorder.record(team))
                 self._display.progress(controls.record)
             requests = [
                 controls.checkpoint_requests.get() for _ in range(controls.checkpoint_requests.qsize())

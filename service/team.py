@@ -39,6 +39,8 @@ class Seat:
 class Team:
     """Lives as long as its learner. A new one starts from a checkpoint, so no actor keeps lost weights."""
 
+    _server_health: Future
+
     def __init__(self, placement: Placement, job: Job, say: Callable[[str], None]) -> None:
         self._placement, self._job, self._config, self._say = placement, job, job.config, say
         self._seats = [

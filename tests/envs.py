@@ -150,7 +150,9 @@ class Composite(Reaching):
     def earn(self, action):
         (side, constant), flag = action["pair"]
         is_right = self.target[0] > 0
-        return (super().earn(action["reach"]) + (side == is_right and constant == 2) + (flag[0] != is_right)) / 3
+        return (
+            super().earn(action["reach"]) + (side == is_right and constant == 2) + (flag[0] != is_right)
+        ) / 3
 
 
 @registered

@@ -1,0 +1,81 @@
+import pytest
+from rigs import resolved
+
+from greenroom import UsageError
+from greenroom.core import settings, yaml_files
+from greenroom.core.algorithms import ALGORITHMS
+from greenroom.core.batching import Batching
+from greenroom.core.config import SETTINGS, canonical, validate
+
+CLEAN = (
+    "env: CartPole-v1\nsteps: 1000000\nlearning_rate: 0.0003\nnum_envs: 8\ndiscount: [0.9]\nrun_dir: mé run\n"
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("1000000", "1e6").replace("0.0003", "3e-4").encode(),
+        CLEAN.replace("1000000", "1_000_000").replace("[0.9]", "0.9").encode(),
+        CLEAN.replace("1000000", '"1e6"').replace("num_envs", "num-envs").encode(),
+        CLEAN.replace("\n", "  # why\r\n").encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        f"# a run\n---\n{CLEAN}\n\n".encode(),
+    ],
+)
+def test_a_file_as_people_write_it_reads_as_the_clean_one(tmp_path, content):
+    (path := tmp_path / "my cönfig.yaml").write_bytes(content)
+    config = validate(canonical(yaml_files.read_mapping(path)))
+    assert (config.steps, config.learning_rate, config.num_envs) == (1_000_000, 0.0003, 8)
+    assert (config.discount, config.run_dir) == ((0.9,), "mé run")
+
+
+def test_sizes_that_were_left_open_are_fitted_to_those_given():
+    assert resolved("Acrobot-v1", actors=5)[2].num_envs == 35
+    config = resolved("Acrobot-v1", num_envs=7, unroll_length=5, serial=False)[2]
+    assert 7 % config.actors == 0 == 35 % config.minibatches
+    assert resolved("Acrobot-v1", num_envs=6, memory="lstm")[2].minibatches == 3
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
+    for env in (
+        ["Pendulum-v1", "HalfCheetah-v5"] if algo == "ddpg" else ["CartPole-v1", "Taxi-v4", "ALE/Pong-v5"]
+    ):
+        _, spec, config = resolved(env, algo=algo)
+        written = yaml_files.parse(yaml_files.render(config.model_dump(mode="json")), "config")
+        assert settings.resolve(canonical(written), spec) == config
+
+
+def test_presets_name_only_real_settings():
+    assert {name for rule in settings._rules() for name in rule["set"]} <= set(SETTINGS)
+
+
+def test_replay_keeps_its_ratio_of_samples_to_inserts():
+    for num_envs in (8, 64, 512):
+        config = resolved("CartPole-v1", algo="dqn", num_envs=num_envs, replay_ratio=4, batch_size=64)[2]
+        assert Batching.of(config).items == 4 * num_envs
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "message"),
+    [
+        (
+            "Pendulum-v1",
+            {"algo": "dqn"},
+            "dqn needs one Discrete.*can serve this run: ppo, appo, a2c, impala, ddpg",
+        ),
+        ("CartPole-v1", {"algo": "ddpg"}, "ddpg needs bounded Box.*ppo, appo, a2c, impala, dqn, retrace"),
+        ("Pendulum-v1", {"algo": "ddpg", "memory": "gru"}, "ddpg has no memory.*ppo, appo, a2c, impala\\."),
+        ("CartPole-v1", {"pixel_control": 1}, "needs an image"),
+        ("CartPole-v1", {"replay_size": 1e5}, "replay_size does not apply to ppo"),
+        ("CartPole-v1", {"algo": "dqn", "discount": [0.9, 0.99]}, "takes one discount"),
+        ("MiniGrid-Empty-8x8-v0", {}, "part 'mission' is a MissionSpace.*--ignore-keys mission"),
+        ("MiniGrid-Empty-8x8-v0", {"ignore_keys": "mision"}, "no part 'mision'. Did you mean 'mission'"),
+        ("CartPole-v1", {"env_kwargs": {"gravty": 3}}, "does not take these env_kwargs.*gravty"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_cause(env, given, message):
+    with pytest.raises(UsageError, match=message):
+        resolved(env, **given)

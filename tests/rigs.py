@@ -1,0 +1,63 @@
+"""A learner and an actor side by side, with nothing between them."""
+
+import envs  # noqa: F401
+import tensorflow as tf
+
+from greenroom.actors import environments, registry
+from greenroom.actors.actor import Actor
+from greenroom.core import settings
+from greenroom.core.config import canonical, validate
+from greenroom.core.weights import Weights
+from greenroom.learner import batches
+from greenroom.learner.graphs import Graphs
+from greenroom.learner.learner import Learner
+
+
+def resolved(env, **given):
+    registration = registry.find(env) if isinstance(env, str) else env
+    given = canonical({"env": registration.id, "serial": True} | given)
+    spec = environments.probe(registration, validate(given))
+    return registration, spec, settings.resolve(given, spec)
+
+
+class Rig:
+    def __init__(self, env, **given):
+        small = {"num_envs": 4, "unroll_length": 8, "hidden": [8]}
+        self.registration, self.spec, self.config = resolved(env, **small | given)
+        self.learner = Learner(self.spec, self.config)
+        self.algorithm = self.learner.algorithm
+        graphs = Graphs(self.algorithm, self.learner.layout)
+        self.graph, self.example = graphs.export()["act"], graphs.example(self.learner.vector)
+        self.actor = self.new_actor()
+        self.version = 0
+
+    def new_actor(self, index=0, generation=()):
+        actor = Actor(self.registration, self.config, index, generation)
+        actor.load(self.graph, self.example)
+        return actor
+
+    def collect(self, epsilon=0.5):
+        return self.actor.collect(Weights(self.version, self.learner.vector, epsilon))
+
+    def update(self, rollout, **options):
+        self.version += 1
+        result = self.learner.update(rollout, self.version, 0, **options)
+        return result and self.learner.name_figures(result.figures)
+
+    def unpacked(self, rollout):
+        return batches.unpack(tf.nest.map_structure(tf.constant, rollout), self.spec)
+
+    def using_weights(self):
+        saved = self.learner.save()
+        return self.learner.layout.using(
+            {name: saved[f"weights/{name}"] for name in self.learner.layout.groups}
+        )
+
+    def targets(self, rollout):
+        """What the algorithm prepares from a rollout with the learner's present weights."""
+        with self.using_weights():
+            return {name: t.numpy() for name, t in self.algorithm.prepare(self.unpacked(rollout))[0].items()}
+
+    def values(self, rollout):
+        with self.using_weights():
+            return self.algorithm._evaluate(self.unpacked(rollout))[2].numpy()
