@@ -1,5 +1,51 @@
+"""The service through which a live run is watched, saved and stopped."""
+
+import asyncio
 import contextlib
+import json
+from collections.abc import Iterator
+
+from greenroom.controls import Controls
+from greenroom.core.config import Config
+from greenroom.protos import greenroom_pb2 as pb
+from greenroom.rpc.access import Access, check_access
+from greenroom.rpc.server import Server
+
+SECONDS_FOR_LAST_REPLIES = 0.5
 
 
-def serving(controls, config):
-    return contextlib.nullcontext(None)
+class Control:
+    def __init__(self, controls: Controls, config: Config) -> None:
+        self._controls, self._config = controls, config
+
+    async def GetStatus(self, request: pb.GetStatusRequest) -> pb.Status:
+        record = self._controls.record
+        return pb.Status(
+            algo=self._config.algo,
+            target_steps=self._config.steps,
+            stopping=self._controls.is_stop_requested,
+            metrics_json=json.dumps(record),
+            **{
+                name: record.get(name) for name in ("env_steps", "updates", "return_mean", "steps_per_second")
+            },
+        )
+
+    async def Checkpoint(self, request: pb.CheckpointRequest) -> pb.CheckpointReply:
+        # A client that gives up must not cancel the future that the supervisor will resolve.
+        path = await asyncio.shield(asyncio.wrap_future(self._controls.checkpoint()))
+        return pb.CheckpointReply(path=str(path.resolve()))
+
+    async def Stop(self, request: pb.StopRequest) -> pb.StopReply:
+        self._controls.stop()
+        return pb.StopReply()
+
+
+@contextlib.contextmanager
+def serving(controls: Controls, config: Config) -> Iterator[str]:
+    """Yields the address. It stays on loopback, so that a simulator elsewhere cannot stop the run."""
+    check_access(config)
+    server = Server([Control(controls, config)], Access())
+    try:
+        yield server.address
+    finally:
+        server.close(SECONDS_FOR_LAST_REPLIES)

@@ -1,0 +1,39 @@
+"""The part of a run that outside simulators and actors connect to. To the learner it is one more actor."""
+
+from collections.abc import Sequence
+
+from greenroom.actors import runtime
+from greenroom.actors.pool import Pool
+from greenroom.actors.randomness import streams
+from greenroom.core.weights import Example, Graph, Weights
+from greenroom.parts import Deliver, Job
+from greenroom.rpc import server
+from greenroom.rpc.access import Access
+from greenroom.rpc.exchange import Exchange
+from greenroom.rpc.remote_actors import Actors
+from greenroom.rpc.simulators import Simulators
+
+
+class Gateway:
+    def __init__(self, job: Job, index: int, generation: Sequence[int], deliver: Deliver) -> None:
+        self._job, self._pool = job, Pool(job.config, index, deliver)
+        _, self._random = streams(job.config.seed, generation, index, width=0)
+        self._server: server.Server | None = None
+
+    def load(self, graph: Graph, example: Example) -> str:
+        """Starts to listen, and returns the address."""
+        runtime.start(graph).verify(example)
+        self._exchange = Exchange(self._job.spec, self._job.config, graph, self._pool)
+        services = [Simulators(self._exchange, self._random), Actors(self._exchange)]
+        self._server = server.Server(services, Access.of(self._job.config))
+        return self._server.address
+
+    def watch(self, weights: Weights) -> None:
+        server.loop().call_soon_threadsafe(self._exchange.hear, weights, None)
+
+    def fill_order(self, weights: Weights, ticket: int) -> None:
+        server.loop().call_soon_threadsafe(self._exchange.hear, weights, ticket)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
