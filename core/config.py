@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from greenroom.core.errors import UsageError, suggest
 
@@ -35,6 +35,9 @@ Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
 Port = Annotated[Whole, Field(le=65535)]
 PathText = Annotated[str, BeforeValidator(_path_text)]
+AbsolutePath = Annotated[
+    PathText, AfterValidator(os.path.abspath)
+]  # for a process with another working folder
 Schedule = Literal["constant", "linear", "cosine"]
 
 
@@ -98,8 +101,10 @@ class Config(BaseModel):
     grpc_host: str = _setting(
         "gRPC", "127.0.0.1", "Where gRPC listens. Beyond loopback it needs GREENROOM_TOKEN."
     )
-    tls_certificate: PathText | None = _setting("gRPC", None, "A PEM certificate chain, to serve with TLS.")
-    tls_key: PathText | None = _setting("gRPC", None, "Its PEM private key.")
+    tls_certificate: AbsolutePath | None = _setting(
+        "gRPC", None, "A PEM certificate chain, to serve with TLS."
+    )
+    tls_key: AbsolutePath | None = _setting("gRPC", None, "Its PEM private key.")
     observation_space: dict[str, Any] = _setting(
         "gRPC", {}, "The simulators' observations, where there is no env."
     )

@@ -24,6 +24,8 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
     config = validate(settings)
     if config.grpc_port is not None:
         given = {"mode": "async", **({} if config.env else {"actors": 0}), **given}
+        if config.replay_size and config.memory:  # A chunk from many clients does not go on from the last.
+            given = {"burn_in": False, **given}
         settings |= given
         config = validate(settings)
     if "actors" not in given:

@@ -90,8 +90,6 @@ def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: 
     folder = RunFolder(into or Path("runs", Path(run_dir).name)) if mirror else RunFolder.existing(run_dir)
     with folder.locked():
         if mirror:
-            if folder.holds_run() and folder.latest_checkpoint().config["mirror"] != mirror.url:
-                raise UsageError(f"{folder.path} holds another run. Choose another folder with --into.")
             mirror.download(folder)
             given.setdefault("mirror", mirror.url)
         return _go_on(folder, given)

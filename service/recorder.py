@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_RECORDS = 1.0
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 MOST_CHECKPOINT_SHARE = 0.02
+MOST_DROPPED_SHARE = 0.25
 
 
 class Recorder:
@@ -27,7 +28,7 @@ class Recorder:
         self, config: Config, folder: RunFolder, mirror: "Mirror | None", say: Callable[[str], None]
     ) -> None:
         self._config, self._folder, self._mirror, self._say = config, folder, mirror, say
-        self._has_told_of_bad_steps = False
+        self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
 
     def begin(self, team: Team, env_steps: int) -> None:
@@ -56,9 +57,15 @@ class Recorder:
         now, (then, steps_then) = time.monotonic(), self._last_record
         self._last_record = (now, report["env_steps"])
         team.slowest_rollout_seconds = report.pop("slowest_rollout_seconds")
-        if (source := report.pop("last_bad_step")) and not self._has_told_of_bad_steps:
-            self._has_told_of_bad_steps = True
-            self._say(f"A NaN or infinite observation or reward came from {source}. Such steps are left out.")
+        if source := report.pop("last_bad_step"):
+            self._say_once(
+                "bad", f"A NaN or infinite observation or reward came from {source}. Such steps are left out."
+            )
+        if report["updates"] > 10 and report["dropped_steps"] > MOST_DROPPED_SHARE * report["env_steps"]:
+            self._say_once(
+                "stale",
+                "Many steps are older than --lag allows, and are left out. Raise --lag or --num-envs.",
+            )
         record = {
             "time_s": _process_age(),
             **report,
@@ -85,6 +92,11 @@ class Recorder:
         if self._mirror:
             self._mirror.upload(self._folder)
         return record
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._told:
+            self._told.add(topic)
+            self._say(text)
 
     def _write_checkpoint(self, team: Team) -> Path:
         team.learner.ask("outcome")  # The wait for updates in progress is no cost of saving.

@@ -1,6 +1,7 @@
 """Sees a run through: from placing its parts to its last checkpoint, with a new learner if one dies."""
 
 import contextlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from greenroom import metrics
@@ -73,8 +74,7 @@ class Supervisor:
         device = team.assemble(checkpoint)
         self._signals.listen()
         self._recorder.begin(team, _steps(checkpoint))
-        self._endpoints |= {"dashboard": placement.dashboard, "simulators": team.gateway_address}
-        token_file = self._folder.announce_endpoints(self._endpoints, placement.dashboard and placement.token)
+        token_file = self._announce(placement, team)
         self._display.beginning(placement.description, device, self._folder.path, self._endpoints, token_file)
         try:
             with self._display.showing_progress():
@@ -87,10 +87,16 @@ class Supervisor:
         self._controls.show(self._recorder.finish(team))
         return outcome
 
+    def _announce(self, placement: Placement, team: Team) -> Path | None:
+        self._endpoints |= {"dashboard": placement.dashboard, "simulators": team.gateway_address}
+        return self._folder.announce_endpoints(self._endpoints, placement.dashboard and placement.token)
+
     def _watch(self, placement: Placement, team: Team) -> str:
         recorder, controls = self._recorder, self._controls
         while not (outcome := team.learner.ask("outcome")):
             team.tend()
+            if team.gateway_address != self._endpoints["simulators"]:
+                self._announce(placement, team)
             if recorder.is_record_due:
                 controls.show(recorder.record(team))
                 self._display.progress(controls.record)

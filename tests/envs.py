@@ -260,7 +260,7 @@ class Poisoned(Counting):
 
 @registered
 class Unreliable(CartPoleEnv):
-    """CartPole that dawdles at random, and does as a file in the folder `orders` says: raise, hang or exit."""
+    """CartPole that dawdles at random, and raises or hangs when a file in the folder `orders` says so."""
 
     def __init__(self, orders=None, longest_delay=0.0):
         super().__init__()
