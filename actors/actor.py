@@ -19,6 +19,8 @@ from greenroom.core.rollout import Chunk, blank
 from greenroom.core.spec import Arrays
 from greenroom.core.weights import Example, Graph, Weights
 
+ATARI_STEPS_PER_SECOND = 15
+
 
 class Actor:
     def __init__(
@@ -114,6 +116,15 @@ class Actor:
         return Chunk(
             rollout, self._index, next(self._chunks), weights.version, episodes, voided.sum(axis=0), seconds
         )
+
+    def render(self) -> tuple[np.ndarray, float]:
+        """A picture of the first environment, and how many make a second. For Atari, what the policy sees."""
+        picture, rate = (
+            (self._states[0][0, -1], ATARI_STEPS_PER_SECOND) if self._frames else self._envs.render()
+        )
+        if not isinstance(picture, np.ndarray):
+            raise UsageError("For a video, the environment's render() must return an array of pixels.")
+        return picture, rate
 
     def close(self) -> None:
         self._envs.close()

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 
 from greenroom.actors import registry
 from greenroom.core.config import Config
-from greenroom.core.errors import UsageError, suggest
+from greenroom.core.errors import UsageError, missing_extra, suggest
 from greenroom.core.spec import Arrays, Spec
 
 MASK_KEY = "action_mask"
@@ -36,6 +36,10 @@ class Environments(abc.ABC):
 
     @abc.abstractmethod
     def step(self, controls: Sequence[np.ndarray]) -> Step: ...
+
+    @abc.abstractmethod
+    def render(self) -> tuple[Any, float]:
+        """A picture of the first environment, and how many make a second."""
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -91,6 +95,9 @@ class Separate(Environments):
             masks[index] = self.spec.flatten_mask(mask)
         return masks
 
+    def render(self) -> tuple[Any, float]:
+        return self._envs[0].render(), self._envs[0].metadata.get("render_fps", 30)
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
@@ -129,6 +136,9 @@ class Vectorised(Environments):
         # Gymnasium flags the environments that gave a key under its name with an underscore.
         return states, masks | ~np.reshape(info.get(f"_{MASK_KEY}", True), (-1, 1))
 
+    def render(self) -> tuple[Any, float]:
+        return self._env.render()[0], self._env.metadata.get("render_fps", 30)
+
     def close(self) -> None:
         self._env.close()
 
@@ -158,15 +168,14 @@ def probe(registration: EnvSpec, config: Config) -> Spec:
     try:
         envs = make(registration, config, count=1, seed=0)
     except gymnasium.error.DependencyNotInstalled as error:
-        entry_point = str(registration.entry_point)
-        extra = next((extra for extra in ("mujoco", "box2d") if extra in entry_point), None)
+        extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)
         if extra is None:
             raise UsageError(f"{config.env}: {error}") from None
-        raise registry.missing_package(registration.id, extra, extra) from None
+        raise missing_extra(registration.id, extra) from None
     except TypeError as error:
-        if not config.env_kwargs:
+        if not (config.env_kwargs or config.wrappers):
             raise
-        raise UsageError(f"{config.env} does not take these env_kwargs: {error}") from error
+        raise UsageError(f"{config.env} does not take these env_kwargs or wrappers: {error}") from error
     try:
         envs.reset()
     finally:

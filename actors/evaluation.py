@@ -1,6 +1,7 @@
 """Plays whole episodes with fixed weights."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,27 @@ EVALUATION_STREAM = (0, 0, 0)  # Training's generations are shorter tuples, so n
 
 
 def evaluate(
-    registration: EnvSpec, config: Config, graph: Graph, weights: Weights, episodes: int, greedy: bool
+    registration: EnvSpec,
+    config: Config,
+    graph: Graph,
+    weights: Weights,
+    episodes: int,
+    greedy: bool,
+    film: Callable[[np.ndarray, float], None] | None = None,
 ) -> dict[str, Any]:
+    """`film` takes a picture before each step, and how many make a second."""
     # Each environment owes a fixed number of episodes. Taking the first to end would favour short ones.
-    rounds = -(-episodes // MOST_ENVIRONMENTS)
+    rounds = episodes if film else -(-episodes // MOST_ENVIRONMENTS)
     width = -(-episodes // rounds)
     owed = np.bincount(np.arange(episodes) % width)
-    config = config.model_copy(update={"actors": 1, "num_envs": width, "unroll_length": 32})
+    config = config.model_copy(update={"actors": 1, "num_envs": width, "unroll_length": 1 if film else 32})
     returns, lengths = [], []
     since_last_end = np.zeros(width, int)
     with contextlib.closing(Actor(registration, config, 0, EVALUATION_STREAM)) as actor:
         actor.load(graph)
         while owed.any():
+            if film:
+                film(*actor.render())
             ended = actor.collect(weights, greedy).episodes
             for episode_return, length, column in zip(*ended, strict=True):
                 if owed[column]:

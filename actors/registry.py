@@ -3,11 +3,14 @@
 import importlib
 import importlib.util
 from types import ModuleType
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from greenroom.core.errors import UsageError, suggest
+from greenroom.core import own_code
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError, missing_extra, suggest
 
 ENVPOOL = "envpool/"
 # Packages that register environments when imported: how their ids start, and what installs them.
@@ -27,8 +30,10 @@ def find(env_id: str) -> EnvSpec:
         return EnvSpec(env_id)
 
     module, _, name = env_id.rpartition(":")
-    if module:
-        require(module, None, env_id)
+    if own_code.is_local(env_id) or (
+        module and hasattr(require(module, None, env_id), name.partition(".")[0])
+    ):
+        return EnvSpec("Own-v0", own_code.load(env_id, "env"))
     for plugin, (prefix, extra) in PLUGINS.items():
         if _registered(name) is None and name.startswith(prefix):
             require(plugin, extra, env_id)
@@ -41,16 +46,33 @@ def find(env_id: str) -> EnvSpec:
     return registration
 
 
+def wrapped(registration: EnvSpec, config: Config) -> EnvSpec:
+    """With wrappers, each environment is made and stepped singly."""
+    if not config.wrappers:
+        return registration
+    if registration.entry_point is None:
+        raise UsageError(f"{config.env} steps only in batches, so it cannot take wrappers.")
+    entries = [{entry: {}} if isinstance(entry, str) else entry for entry in config.wrappers]
+    wrappers = [
+        (own_code.load(name, "wrappers"), kwargs) for entry in entries for name, kwargs in entry.items()
+    ]
+
+    def make(**env_kwargs: Any) -> gymnasium.Env:
+        env = gymnasium.make(registration, disable_env_checker=True, **env_kwargs)
+        for wrapper, kwargs in wrappers:
+            env = wrapper(env, **kwargs)
+        return env
+
+    return EnvSpec(registration.id, make)
+
+
 def require(module: str, extra: str | None, env_id: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise missing_package(env_id, error.name or module, extra) from None
-
-
-def missing_package(env_id: str, module: str, extra: str | None) -> UsageError:
-    remedy = f" In Greenroom's folder, run: pip install '.[{extra}]'" if extra else ""
-    return UsageError(f"{env_id} needs the module {module!r}, which cannot be found.{remedy}")
+        if extra:
+            raise missing_extra(env_id, extra) from None
+        raise UsageError(f"{env_id} needs the module {error.name!r}, which cannot be found.") from None
 
 
 def _registered(name: str) -> EnvSpec | None:

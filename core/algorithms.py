@@ -38,6 +38,8 @@ ALGORITHMS = {
 
 
 def find(name: str) -> Entry:
+    if ":" in name:
+        return Entry(name, "the user's own", OPTIONAL_GROUPS)
     if name not in ALGORITHMS:
         raise UsageError(
             f"Unknown algorithm {name!r}.{suggest(name, ALGORITHMS)} Known: {', '.join(ALGORITHMS)}."

@@ -18,6 +18,6 @@ class Batching(NamedTuple):
             unrolls = max(round(config.batch_size / config.unroll_length), 1)
             minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
             return cls(True, unrolls * minibatches, 1, minibatches)
-        by_sequence = bool(config.memory or config.pixel_control)
+        by_sequence = bool(config.memory or config.pixel_control) or ":" in config.algo
         items = config.num_envs * (1 if by_sequence else config.unroll_length)
         return cls(by_sequence, items, config.epochs, config.minibatches)

@@ -1,5 +1,6 @@
 """The one typed config behind flags, YAML and Python."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from greenroom.core import own_code, yaml_files
 from greenroom.core.errors import UsageError, suggest
 
 
@@ -25,6 +27,19 @@ def _path_text(value: Any) -> Any:
     return str(value) if isinstance(value, os.PathLike | int) else value
 
 
+def _wrapper(value: Any) -> Any:
+    is_mapping = isinstance(value, str) and value.startswith("{")
+    return yaml_files.parse(value, "wrappers") if is_mapping else own_code.name_of(value)
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """What is used now must be what a resumed run reads back, so a tuple becomes a list at once."""
+    try:
+        return json.loads(json.dumps(arguments))
+    except TypeError:
+        raise ValueError("config.yaml cannot hold that. Pass a function that makes the environment") from None
+
+
 Item = TypeVar("Item")
 Several = Annotated[tuple[Item, ...], BeforeValidator(_several)]
 Real = Annotated[float, BeforeValidator(_number)]
@@ -38,6 +53,8 @@ PathText = Annotated[str, BeforeValidator(_path_text)]
 AbsolutePath = Annotated[
     PathText, AfterValidator(os.path.abspath)
 ]  # for a process with another working folder
+Code = Annotated[str, BeforeValidator(own_code.name_of)]
+Wrapper = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_wrapper)]
 Schedule = Literal["constant", "linear", "cosine"]
 
 
@@ -52,8 +69,12 @@ class Config(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
     )
 
-    env: str | None = _setting("run", None, "A Gymnasium id, module:Name-v0 or envpool/Name-v5.")
-    algo: str = _setting("run", "ppo", "The algorithm.")
+    env: Code | None = _setting(
+        "run", None, "A Gymnasium id, module:Name-v0, envpool/Name-v5 or module:function."
+    )
+    algo: Code = _setting("run", "ppo", "One that `greenroom list` shows, or your own as module:Class.")
+    preset: str | None = _setting("run", None, "For your own algorithm: the one whose presets it takes.")
+    init_from: PathText | None = _setting("run", None, "A run whose latest weights this one starts from.")
     run_dir: PathText | None = _setting("run", None, "The run folder; a new one under runs/ if not given.")
     steps: Count = _setting("run", 1_000_000, "The run's total of real environment transitions.")
     stop_at_return: Real | None = _setting("run", None, "Stop when 100 episodes in a row average this.")
@@ -73,9 +94,17 @@ class Config(BaseModel):
     discovery_dir: PathText | None = _setting(
         "monitoring", None, "A folder that Prometheus's file_sd watches."
     )
+    eval_seconds: NonNegative = _setting("monitoring", 60.0, "Time between greedy evaluations; 0 is never.")
     dashboard: bool = _setting("monitoring", True, "Start the dashboard of a private Ray.")
 
-    env_kwargs: dict[str, Any] = _setting("environment", {}, "Keyword arguments for the environment.")
+    env_kwargs: Annotated[dict[str, Any], AfterValidator(_storable)] = _setting(
+        "environment", {}, "Keyword arguments for the environment."
+    )
+    wrappers: Several[Wrapper] = _setting(
+        "environment",
+        (),
+        "Gymnasium wrappers, innermost first: module:Class or {module:Class: {keyword: value}}.",
+    )
     ignore_keys: Several[str] = _setting(
         "environment", (), "Parts of the observation to leave out, as in mission or sensors/label."
     )
@@ -119,6 +148,9 @@ class Config(BaseModel):
         "rollouts", 1, "Updates between acting and learning: exact in lockstep, a bound in async."
     )
 
+    encoder: Code | None = _setting(
+        "network", None, "module:function that makes a Keras encoder of your own."
+    )
     hidden: Several[Count] = _setting("network", (64, 64), "Widths of the dense layers.")
     activation: Literal["tanh", "relu", "elu", "silu"] = _setting("network", "tanh", "Their activation.")
     memory: Literal["lstm", "gru"] | None = _setting("network", None, "A recurrent layer after them.")
@@ -132,6 +164,9 @@ class Config(BaseModel):
 
     learning_rate: Positive = _setting("optimiser", 3e-4, "Adam's step size at the start.")
     learning_rate_schedule: Schedule = _setting("optimiser", "linear", "How it falls to 0 over --steps.")
+    precision: Literal["float32", "bfloat16"] = _setting(
+        "optimiser", "float32", "What the update's encoder and dense layers compute in."
+    )
     max_gradient_norm: Positive = _setting("optimiser", 0.5, "Gradients are clipped to this norm.")
 
     epochs: Count = _setting("policy gradient", 1, "Passes over each batch.")

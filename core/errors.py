@@ -16,6 +16,12 @@ class RunError(GreenroomError, RuntimeError):
     """A run that had started cannot go on."""
 
 
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} needs the extra {extra!r}. In Greenroom's folder, run: pip install '.[{extra}]'"
+    )
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}

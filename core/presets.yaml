@@ -79,6 +79,10 @@
 - when: {algo: [ppo], env: [HalfCheetah-v*, Hopper-v*, Walker2d-v*, mo-hopper-v*]}
   set: {steps: 9.9e5, num_envs: 16, unroll_length: 128}
 
+- when: {algo: [ppo], env: [Hopper-v*]}
+  set: {hidden: [128, 128], discount: 0.993, minibatches: 16, learning_rate: 3e-4, entropy_cost: 0.002,
+        initial_log_std: -0.1}
+
 - when: {algo: [ppo], env: [HalfCheetah-v*]}
   set: {hidden: [128, 128], activation: relu, discount: 0.98, lambda: 0.92}
 

@@ -1,6 +1,6 @@
 """What actors send to the learner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,8 +69,8 @@ def blank(spec: Spec, steps: int, width: int, heads: int, memory_size: int) -> R
     )
 
 
-def join(rollouts: Sequence[Rollout]) -> Rollout:
+def join(rollouts: Sequence[Rollout], concatenate: Callable[..., Any] = np.concatenate) -> Rollout:
     """Lays rollouts side by side."""
     if len(rollouts) == 1:
         return rollouts[0]
-    return tree.map_structure(lambda *arrays: np.concatenate(arrays, axis=1), *rollouts)
+    return tree.map_structure(lambda *arrays: concatenate(arrays, 1), *rollouts)

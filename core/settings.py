@@ -69,7 +69,10 @@ def check(config: Config, spec: Spec) -> None:
         and config.q_target != "n_step",
         "value_range must go from low to high.": config.value_range[0] >= config.value_range[1],
     }
-    if "replay" in entry.groups:
+    if config.preset:
+        algorithms.find(config.preset)
+        problems["preset is only for an algorithm of your own."] = config.algo in algorithms.ALGORITHMS
+    if "replay" in entry.groups and (config.replay_size or config.algo in algorithms.ALGORITHMS):
         depth = spec.observations[0].shape[0] if spec.stack_padding else 1
         problems |= {
             f"{config.algo} has no baselines, so it takes one discount and one lambda.": (
@@ -89,14 +92,14 @@ def check(config: Config, spec: Spec) -> None:
 def preset(config: Config, spec: Spec) -> dict[str, Any]:
     """Every rule of presets.yaml that matches, the later over the earlier."""
     facts = {
-        "algo": config.algo,
+        "algo": config.preset or config.algo,
         "env": (config.env or "").removeprefix("envpool/"),
         "observations": "atari" if spec.stack_padding else "images" if spec.has_images else "vectors",
         "actions": "continuous" if spec.continuous_size else "discrete",
         "memory": config.memory or "none",
     }
     settings: dict[str, Any] = {}
-    for rule in _rules():
+    for rule in rules():
         conditions = rule["when"].items()
         if all(any(fnmatch.fnmatchcase(facts[fact], one) for one in allowed) for fact, allowed in conditions):
             settings |= rule["set"]
@@ -104,7 +107,7 @@ def preset(config: Config, spec: Spec) -> dict[str, Any]:
 
 
 @functools.cache
-def _rules() -> list[dict[str, Any]]:
+def rules() -> list[dict[str, Any]]:
     return yaml_files.parse((resources.files(__package__) / "presets.yaml").read_bytes(), "presets.yaml")
 
 

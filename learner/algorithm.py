@@ -1,7 +1,6 @@
 """What an algorithm must say. The loop, transport, checkpoints and metrics are not its concern."""
 
 import abc
-import importlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -9,8 +8,9 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from greenroom.core import algorithms
+from greenroom.core import algorithms, own_code
 from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
@@ -77,8 +77,8 @@ class Algorithm(abc.ABC):
     def loss(self, rollout: Rollout, step: Step) -> Loss:
         """The loss on one minibatch.
 
-        A minibatch is whole unrolls with replay, memory or pixel control. Otherwise it is shuffled steps,
-        with a time axis of 1 and no successor states.
+        A minibatch is whole unrolls. Only the built-in actor-critics, without memory or pixel control, get
+        shuffled steps instead, with a time axis of 1 and no successor states.
         """
 
     def rewards_and_continuations(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
@@ -88,5 +88,10 @@ class Algorithm(abc.ABC):
 
 
 def build(spec: Spec, config: Config) -> Algorithm:
-    module = importlib.import_module(f"greenroom.learner.algorithms.{config.algo}")
-    return getattr(module, algorithms.find(config.algo).class_name)(spec, config)
+    name = config.algo
+    if name in algorithms.ALGORITHMS:
+        name = f"greenroom.learner.algorithms.{name}:{algorithms.ALGORITHMS[name].class_name}"
+    kind = own_code.load(name, "algo")
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise UsageError(f"algo {name} must be a subclass of greenroom.learner.algorithm.Algorithm.")
+    return kind(spec, config)

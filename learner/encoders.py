@@ -1,14 +1,16 @@
 """From the leaves of an observation to features."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from greenroom.core import own_code
 from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
 from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.normalisers import Moments
@@ -20,12 +22,9 @@ MOST_ONE_HOT = 2048
 EMBEDDING_SIZE = 64
 
 
-class Inputs(NamedTuple):
-    """N observations, scaled for a network."""
-
-    vectors: list[tf.Tensor]  # [N, size]
-    images: list[tf.Tensor]  # [N, height, width, channels]
-    symbols: list[tf.Tensor]  # [N, elements], of leaves with too many values for one-hot coding
+# N observations, scaled for a network, with one tensor for each leaf: vectors [N, size], images
+# [N, height, width, channels], or symbols [N, elements] where there are too many for one-hot coding.
+Inputs = list[tf.Tensor]
 
 
 class Preprocessor(keras.Layer):
@@ -33,7 +32,7 @@ class Preprocessor(keras.Layer):
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__()
-        self.leaves = spec.observations
+        self.leaves, self._pixel_dtype = spec.observations, config.precision
         self.moments = {
             str(index): Moments(_network_shape(leaf)[-1], relative_floor=1e-6)
             for index, leaf in enumerate(self.leaves)
@@ -42,23 +41,21 @@ class Preprocessor(keras.Layer):
 
     def inputs(self, states: Sequence[tf.Tensor]) -> Inputs:
         """Takes states with any leading axes, which it flattens."""
-        inputs = Inputs([], [], [])
-        for index, (leaf, state) in enumerate(zip(self.leaves, states, strict=True)):
-            if leaf.is_categorical:
-                symbols = tf.reshape(state - leaf.start, [-1, leaf.size])
-                if _is_embedded(leaf):
-                    inputs.symbols.append(symbols + (leaf.choices.cumsum() - leaf.choices).astype(np.int32))
-                else:
-                    one_hot = tf.one_hot(symbols, leaf.choices.max())
-                    inputs.vectors.append(tf.reshape(one_hot, [-1, _network_shape(leaf)[0]]))
-                continue
-            features = _arranged(leaf, state)
-            if _is_pixels(leaf):
-                features *= 1 / max(float(leaf.space.high.max()), 1)
-            elif str(index) in self.moments:
-                features = self.moments[str(index)].standardise(features)
-            (inputs.images if leaf.image_axes else inputs.vectors).append(features)
-        return inputs
+        return [self._input(index, state) for index, state in enumerate(states)]
+
+    def _input(self, index: int, state: tf.Tensor) -> tf.Tensor:
+        leaf = self.leaves[index]
+        if leaf.is_categorical:
+            symbols = tf.reshape(state - leaf.start, [-1, leaf.size])
+            if _is_embedded(leaf):
+                return symbols + (leaf.choices.cumsum() - leaf.choices).astype(np.int32)
+            return tf.reshape(tf.one_hot(symbols, leaf.choices.max()), [-1, *_network_shape(leaf)])
+        if _is_pixels(
+            leaf
+        ):  # Straight to the type that the convolutions want: these are the largest tensors.
+            return _arranged(leaf, state, self._pixel_dtype) * (1 / max(float(leaf.space.high.max()), 1))
+        features = _arranged(leaf, state)
+        return self.moments[str(index)].standardise(features) if str(index) in self.moments else features
 
     def observe(self, states: Sequence[tf.Tensor], weights: tf.Tensor) -> None:
         for index, moments in self.moments.items():
@@ -68,31 +65,44 @@ class Preprocessor(keras.Layer):
 
 
 class Encoder(keras.Layer):
-    """Convolves the images, embeds the symbols, and joins them to the vectors."""
+    """Convolves the images and embeds the symbols, or else runs the user's own encoder. Gives [N, size]."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__()
-        self.convolutions, self.embeddings = [], []
-        self.size = 0
-        for leaf in spec.observations:
-            if leaf.image_axes:
-                self.convolutions.append(_convolutions(_network_shape(leaf)))
-                self.size += math.prod(self.convolutions[-1].output_shape[1:])
-            elif _is_embedded(leaf):
-                shape = (int(leaf.choices.sum()), EMBEDDING_SIZE)
-                self.embeddings.append(self.add_weight(shape, keras.initializers.RandomNormal(stddev=0.3)))
-                self.size += leaf.size * EMBEDDING_SIZE
-            else:
-                self.size += _network_shape(leaf)[0]
+        self._names = [leaf.name for leaf in spec.observations]
+        self.own = _own_encoder(config.encoder) if config.encoder else None
+        self.by_leaf = [] if config.encoder else [_encoder_of(leaf) for leaf in spec.observations]
+        blanks = [
+            tf.zeros([1, leaf.size], tf.int32) if _is_embedded(leaf) else tf.zeros([1, *_network_shape(leaf)])
+            for leaf in spec.observations
+        ]
+        self.size = self.features(blanks).shape[-1]  # The first call also builds the layers.
 
     def features(self, inputs: Inputs) -> tf.Tensor:
-        parts = [network(image) for network, image in zip(self.convolutions, inputs.images, strict=True)]
-        parts += [
-            tf.gather(table.value, ids) for table, ids in zip(self.embeddings, inputs.symbols, strict=True)
-        ]
-        return tf.concat(
-            inputs.vectors + [tf.reshape(part, [-1, math.prod(part.shape[1:])]) for part in parts], -1
-        )
+        if self.own:
+            parts = [self.own(dict(zip(self._names, inputs, strict=True)) if self._names[0] else inputs[0])]
+        else:
+            parts = [layer(tensor) for layer, tensor in zip(self.by_leaf, inputs, strict=True)]
+        flat = [tf.reshape(part, [-1, math.prod(part.shape[1:])]) for part in parts]
+        return tf.concat([tf.cast(part, self.compute_dtype) for part in flat], -1)
+
+
+def _own_encoder(name: str) -> keras.Layer:
+    """A new one for each call, since the policy, the baselines and each critic have their own."""
+    given = own_code.load(name, "encoder")
+    encoder = copy.deepcopy(given) if isinstance(given, keras.Layer) else given()
+    if not isinstance(encoder, keras.Layer):
+        raise UsageError(f"encoder {name} must give a Keras layer or model, not {type(encoder).__name__}.")
+    return encoder
+
+
+def _encoder_of(leaf: Leaf) -> keras.Layer:
+    if leaf.image_axes:
+        return _convolutions(_network_shape(leaf))
+    if _is_embedded(leaf):
+        initializer = keras.initializers.RandomNormal(stddev=0.3)
+        return keras.layers.Embedding(int(leaf.choices.sum()), EMBEDDING_SIZE, initializer)
+    return keras.layers.Identity()
 
 
 def _convolutions(shape: tuple[int, ...]) -> keras.Model:
@@ -123,7 +133,7 @@ def _network_shape(leaf: Leaf) -> tuple[int, ...]:
     return (leaf.size * (int(leaf.choices.max()) if leaf.is_categorical else 1),)
 
 
-def _arranged(leaf: Leaf, state: tf.Tensor) -> tf.Tensor:
+def _arranged(leaf: Leaf, state: tf.Tensor, dtype: str = "float32") -> tf.Tensor:
     """A Box leaf as float vectors, or as images with their channels last."""
     if leaf.image_axes and leaf.image_axes[0] > 0:
         height, width, channels = _network_shape(leaf)
@@ -131,4 +141,4 @@ def _arranged(leaf: Leaf, state: tf.Tensor) -> tf.Tensor:
         state = tf.transpose(
             tf.reshape(state, [-1, before, height * width, channels // before]), [0, 2, 1, 3]
         )
-    return tf.cast(tf.reshape(state, [-1, *_network_shape(leaf)]), tf.float32)
+    return tf.cast(tf.reshape(state, [-1, *_network_shape(leaf)]), dtype)

@@ -1,11 +1,13 @@
 """Exports the graphs that actors, evaluation and `load_policy` run."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.weights import Example, Graph
@@ -88,11 +90,18 @@ class Graphs:
         inputs = {name: i for name, i in read.items() if i < count}
         variables = {name: places[i - count] for name, i in read.items() if i >= count}
         memory_size = self._algorithm.memory_size
-        if self._algorithm.spec.has_images:
-            program = function.graph.as_graph_def().SerializeToString()
+        if not self._algorithm.spec.has_images and (program := _converted(function)):
             return Graph(
-                "tensorflow", program, inputs, variables, [t.name for t in function.outputs], memory_size
+                "litert", program, inputs, variables, sorted(function.structured_outputs), memory_size
             )
-        with native_logs_hidden():
-            program = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
-        return Graph("litert", program, inputs, variables, sorted(function.structured_outputs), memory_size)
+        program = function.graph.as_graph_def().SerializeToString()
+        return Graph(
+            "tensorflow", program, inputs, variables, [t.name for t in function.outputs], memory_size
+        )
+
+
+def _converted(function: tf.types.experimental.ConcreteFunction) -> bytes | None:
+    """None where the user's own layers have an operation that LiteRT lacks."""
+    with native_logs_hidden(), contextlib.suppress(ConverterError):
+        return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+    return None

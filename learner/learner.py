@@ -1,7 +1,8 @@
 """Holds the weights and the optimiser on the device, and makes one compiled call for each update."""
 
 import random
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import tree
 from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.rollout import Rollout
+from greenroom.core.rollout import Rollout, join
 from greenroom.core.spec import Spec
 from greenroom.learner import algorithm, schedules
 from greenroom.learner.parameters import Layout
@@ -27,33 +28,47 @@ class Learner:
     def __init__(self, spec: Spec, config: Config) -> None:
         self._config, self.batching = config, Batching.of(config)
         self.device = _choose_device(config)
-        self.algorithm = _build_seeded(spec, config)
+        # Acting is always in float32. A twin with the same layout computes the update in a lower precision.
+        self.algorithm = _build_seeded(spec, config.model_copy(update={"precision": "float32"}))
         self.layout = Layout(self.algorithm)
-        self._update = Update(self.algorithm, self.layout)
+        twin = self.algorithm if config.precision == "float32" else _build_seeded(spec, config)
+        self._update = Update(twin, Layout(twin))
+        self.compile_seconds = 0.0
         with tf.device(self.device):
             self._state = tf.nest.map_structure(tf.Variable, self._update.initial_state())
         self._compiled: Any = None
         self.vector = np.concatenate(list(self.layout.initial().values()))
 
     def describe_device(self) -> str:
-        if self.device == "CPU":
+        if self.device.startswith("CPU"):
             return "the CPU"
         details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
         return f"a GPU ({details.get('device_name', 'unnamed')})"
+
+    def stage(self, rollout: Rollout) -> Rollout:
+        """Copies the large arrays to the device."""
+        with tf.device(self.device):
+            states, frames = tree.map_structure(tf.identity, (rollout.states, rollout.frames))
+        return rollout._replace(states=states, frames=frames)
+
+    def join(self, rollouts: Sequence[Rollout]) -> Rollout:
+        """Lays rollouts side by side. What is staged stays on the device."""
+
+        def concatenate(arrays: Sequence[Any], axis: int) -> Any:
+            with tf.device(self.device):
+                return (tf.concat if tf.is_tensor(arrays[0]) else np.concatenate)(arrays, axis)
+
+        return join(rollouts, np.concatenate if self.device == "CPU" else concatenate)
 
     def update(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None
     ) -> Result | None:
         """Returns None if the update was not finite, and was left out."""
-        scheduled = schedules.scheduled(self._config, env_steps)
-        targets = {} if importance is None else {"importance": importance[None]}
-        order = self._order(version)
-        arguments = (rollout, targets, order, np.array([*scheduled.values()], np.float32))
-        arrays = tree.flatten(arguments)
+        tensors, run = self.traceable(rollout, version, env_steps, importance)
         with tf.device(self.device):
-            if self._compiled is None:
-                self._compiled = self._compile(arguments, list(scheduled))
-            results = self._compiled(*map(tf.constant, arrays)).numpy()
+            results = (
+                self._compiled(*tensors) if self._compiled else self._compile_and_call(run, tensors)
+            ).numpy()
         figures_start, figures_end = (
             len(self.vector),
             len(results) - 1 - (0 if importance is None else len(importance)),
@@ -62,6 +77,27 @@ class Learner:
             return None
         self.vector = results[:figures_start]
         return Result(results[figures_start:figures_end], results[figures_end:-1])
+
+    def traceable(
+        self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None
+    ) -> tuple[list[tf.Tensor], Callable[..., tf.Tensor]]:
+        """An update's arguments on the device, and the function of them that is compiled."""
+        scheduled = schedules.scheduled(self._config, env_steps)
+        targets = {} if importance is None else {"importance": importance[None]}
+        arguments = (rollout, targets, self._order(version), np.array([*scheduled.values()], np.float32))
+
+        def run(*tensors: tf.Tensor) -> tf.Tensor:
+            unrolls, extras, order, values = tree.unflatten_as(arguments, tensors)
+            before = tf.nest.map_structure(tf.convert_to_tensor, self._state)
+            state, report = self._update(
+                before, unrolls, extras, order, dict(zip(scheduled, tf.unstack(values), strict=True))
+            )
+            tf.nest.map_structure(lambda variable, value: variable.assign(value), self._state, state)
+            # One array comes back from the device.
+            return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
+
+        with tf.device(self.device):
+            return [tf.convert_to_tensor(array) for array in tree.flatten(arguments)], run
 
     def name_figures(self, figures: np.ndarray) -> dict[str, Any]:
         """As metrics.jsonl has them: a figure of each head is a dict, and so is the loss."""
@@ -87,6 +123,15 @@ class Learner:
             variable.assign(arrays[name])
         self.vector = np.concatenate([arrays[f"weights/{name}"] for name in self.layout.groups])
 
+    def start_from(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Takes another run's weights, for the target network too, and leaves the optimiser new."""
+        own = self.save()
+        if weights.keys() != {name for name in own if name.startswith("weights/")}:
+            raise UsageError(f"The networks of the run in init_from are not those of {self._config.algo}.")
+        self.restore(
+            own | dict(weights) | {name.replace("weights/", "target/"): weights[name] for name in weights}
+        )
+
     def _named_variables(self) -> dict[str, tf.Variable]:
         return {"/".join(path): variable for path, variable in tree.flatten_with_path(self._state)}
 
@@ -100,26 +145,22 @@ class Learner:
             order = np.random.default_rng([self._config.seed, version]).permuted(order, axis=1)
         return order.reshape(epochs * minibatches, -1)
 
-    def _compile(self, arguments: tuple, scheduled_names: list[str]) -> Any:
-        def run(*tensors: tf.Tensor) -> tf.Tensor:
-            rollout, targets, order, scheduled = tree.unflatten_as(arguments, tensors)
-            state, report = self._update(
-                tf.nest.map_structure(tf.convert_to_tensor, self._state),
-                rollout,
-                targets,
-                order,
-                dict(zip(scheduled_names, tf.unstack(scheduled), strict=True)),
-            )
-            tf.nest.map_structure(lambda variable, value: variable.assign(value), self._state, state)
-            # One array comes back from the device.
-            return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
+    def _compile_and_call(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
+        def call(use_xla: bool) -> tf.Tensor:
+            self.function = tf.function(run, jit_compile=use_xla, autograph=False)
+            self._compiled = self.function.get_concrete_function(*first)
+            return self._compiled(*first)
 
-        # On the CPU, oneDNN convolves twice as fast as XLA.
-        use_xla = self.device != "CPU" or not self.algorithm.spec.has_images
-        self.function = tf.function(run, jit_compile=use_xla, autograph=False)
-        return self.function.get_concrete_function(
-            *(tf.TensorSpec(a.shape, a.dtype) for a in tree.flatten(arguments))
-        )
+        began = time.perf_counter()
+        try:
+            # On the CPU, oneDNN convolves twice as fast as XLA.
+            results = call(use_xla=self.device != "CPU" or not self.algorithm.spec.has_images)
+        except tf.errors.InvalidArgumentError as error:
+            if "unsupported operations" not in error.message:
+                raise
+            results = call(use_xla=False)  # The user's own code has an operation that XLA lacks.
+        self.compile_seconds = time.perf_counter() - began
+        return results
 
 
 def _choose_device(config: Config) -> str:

@@ -1,6 +1,8 @@
 """The trunk that every algorithm's networks are built on."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
@@ -24,9 +26,10 @@ class Torso(keras.Layer):
 
     def __init__(self, spec: Spec, config: Config, extra_inputs: int = 0) -> None:
         super().__init__()
-        self.encoder = Encoder(spec)
-        widths = [self.encoder.size + extra_inputs, *config.hidden]
-        self.hidden = [dense(*sizes, config.activation) for sizes in itertools.pairwise(widths)]
+        with _computing_in(config.precision):
+            self.encoder = Encoder(spec, config)
+            widths = [self.encoder.size + extra_inputs, *config.hidden]
+            self.hidden = [dense(*sizes, config.activation) for sizes in itertools.pairwise(widths)]
         self.width = widths[-1]
         self.cell = None
         if config.memory:
@@ -60,17 +63,30 @@ class Torso(keras.Layer):
         recalled, _ = tf.scan(advance, (sequence, kept), (memory[:, : self.cell.units], memory))
         return tf.concat([present, tf.reshape(recalled, [-1, self.cell.units])], -1)
 
-    def present(self, inputs: Inputs) -> tf.Tensor:
-        """The features of the observation alone."""
+    def present(self, inputs: Inputs, extra: tf.Tensor | None = None) -> tf.Tensor:
+        """The features of the observation alone, or of it and the `extra_inputs`."""
         features = self.encoder.features(inputs)
+        if extra is not None:
+            features = tf.concat([features, tf.cast(extra, features.dtype)], -1)
         for layer in self.hidden:
             features = layer(features)
-        return features
+        return tf.cast(features, tf.float32)
 
     def _recall(self, features: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert self.cell is not None
         output, states = self.cell(features, tf.split(memory, memory.shape[-1] // self.cell.units, -1))
         return output, tf.concat(states, -1)
+
+
+@contextlib.contextmanager
+def _computing_in(precision: str) -> Iterator[None]:
+    """Layers made inside compute in this type, and keep their weights in float32."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32" if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 def over_time(flat: tf.Tensor, rollout: Rollout) -> tf.Tensor:

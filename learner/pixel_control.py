@@ -22,11 +22,8 @@ class PixelControl(keras.Layer):
         super().__init__()
         self._scale = config.pixel_control
         if self._scale:
-            sides = next(
-                [leaf.shape[axis] for axis in leaf.image_axes]
-                for leaf in spec.observations
-                if leaf.image_axes
-            )
+            self._index, leaf = next(pair for pair in enumerate(spec.observations) if pair[1].image_axes)
+            sides = [leaf.shape[axis] for axis in leaf.image_axes or ()]
             self._cell_size = min(sides) // CELLS_A_SIDE
             self._rows, self._columns = (side // self._cell_size for side in sides)
             self.head = dense(width, self._rows * self._columns * spec.mask_size, gain=0.1)
@@ -36,7 +33,7 @@ class PixelControl(keras.Layer):
             return {}
         values = tf.reshape(self.head(features), [features.shape[0], self._rows, self._columns, -1])
         loss, _ = losses.pixel_control_loss(
-            over_time(inputs.images[0], rollout),
+            over_time(tf.cast(inputs[self._index], tf.float32), rollout),
             rollout.actions[0],
             over_time(values, rollout),
             self._cell_size,

@@ -98,7 +98,7 @@ class Replay:
 
     def reprioritise(self, slots: np.ndarray, errors: np.ndarray) -> None:
         priorities = (errors.astype(float) + SMALLEST_PRIORITY) ** self._config.priority_exponent
-        self._priorities[slots] = priorities
+        self._priorities[slots] = priorities * (self._priorities[slots] > 0)  # Padding may have come since.
         self._highest_priority = max(self._highest_priority, priorities.max())
 
     def _next_numbers(self, rollout: Rollout) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 import collections
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from greenroom.core import rollout
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.rollout import Chunk, Rollout
@@ -18,7 +18,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.graphs import Graphs
 from greenroom.learner.learner import Learner
 from greenroom.learner.progress import Progress
-from greenroom.learner.replay import Replay
+from greenroom.learner.replay import Replay, Sample
 
 MOST_BAD_SHARE = 0.01
 BAD_STEP_HORIZON = 10_000
@@ -28,7 +28,13 @@ Publish = Callable[[Weights | None, list[Order]], None]
 
 
 class Trainer:
-    def __init__(self, spec: Spec, config: Config, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        config: Config,
+        checkpoint: Checkpoint | None,
+        initial_weights: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         self._spec, self._config = spec, config
         self._learner = Learner(spec, config)
         self._component_weights = self._learner.algorithm.heads.component_weights
@@ -38,6 +44,12 @@ class Trainer:
         self._progress.starts += 1
         if checkpoint:
             self._learner.restore(checkpoint.learner)
+        elif initial_weights:
+            self._learner.start_from(initial_weights)
+        # Off the host, copies take long enough to be worth hiding behind the update.
+        self.stages = self._learner.device != "CPU"
+        self._stager = ThreadPoolExecutor(1)
+        self._staged_sample: Sample | None = None
         self._best = checkpoint.policies["best"] if checkpoint else self._learner.vector
         graphs = Graphs(self._learner.algorithm, self._learner.layout)
         self._graphs, self._example = graphs.export(), graphs.example(self._learner.vector)
@@ -74,6 +86,10 @@ class Trainer:
         """Gives up every order, after the parameter server's death."""
         self._intake.members.clear()
 
+    def stage(self, chunk: Chunk) -> Chunk:
+        """Safe during an update. Replay lives on the host, so there its samples are staged instead."""
+        return chunk if self._replay else chunk._replace(rollout=self._learner.stage(chunk.rollout))
+
     def receive(self, chunk: Chunk, ticket: int) -> None:
         began = time.perf_counter()
         self._seconds["learner_waiting"] += began - (self._idle_since or began)
@@ -98,6 +114,7 @@ class Trainer:
         progress = self._progress
         *returns, length = progress.window.mean(axis=0).tolist() if len(progress.window) else [None]
         scheduled = schedules.scheduled(self._config, progress.env_steps)
+        compiling = self._learner.compile_seconds
         record = {
             "env_steps": progress.env_steps,
             "updates": progress.updates,
@@ -114,7 +131,8 @@ class Trainer:
             "skipped_updates": progress.skipped_updates,
             "slowest_rollout_seconds": self._slowest_rollout_seconds,
             "lag_limit": self._config.lag,
-            "seconds": dict(self._seconds),
+            "seconds": self._seconds
+            | {"update": self._seconds["update"] - compiling, "compiling": compiling},
         }
         if self._replay:
             record |= {"replay_steps": self._replay.size, "epsilon": scheduled["epsilon"]}
@@ -132,7 +150,7 @@ class Trainer:
             progress=self._progress.to_json(),
             learner=self._learner.save(),
             policies={"latest": latest, "best": latest if self._progress.best_return is None else self._best},
-            graphs={name: graph for name, graph in self._graphs.items() if graph.runtime == "litert"},
+            graphs=self._graphs if all(graph.runtime == "litert" for graph in self._graphs.values()) else {},
         )
 
     def _advance(self, has_new_weights: bool = False) -> None:
@@ -141,9 +159,9 @@ class Trainer:
             has_new_weights = True
         orders = self._intake.take_orders()
         if not self._outcome and (orders or has_new_weights):
-            self._publish(self._weights() if has_new_weights else None, orders)
+            self._publish(self.weights() if has_new_weights else None, orders)
 
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
         epsilon = schedules.scheduled(self._config, self._progress.env_steps)["epsilon"]
         return Weights(self._progress.updates, self._learner.vector, epsilon)
 
@@ -161,7 +179,7 @@ class Trainer:
         if self._replay:
             self._learn_from_replay(self._replay, batch)
         else:
-            self._update(rollout.join([chunk.rollout for chunk in batch]))
+            self._update(self._learner.join([chunk.rollout for chunk in batch]))
         progress.env_steps += sum(int(np.count_nonzero(chunk.rollout.weights)) for chunk in batch)
         if score is not None and config.stop_at_return is not None and score >= config.stop_at_return:
             self._outcome = "return"
@@ -171,11 +189,20 @@ class Trainer:
     def _learn_from_replay(self, replay: Replay, batch: list[Chunk]) -> None:
         for chunk in batch:
             replay.add(chunk)
-        if replay.size >= self._config.replay_start:
-            random = np.random.default_rng([self._config.seed, self._progress.updates, 1])
+        if replay.size < self._config.replay_start:
+            return
+        random = np.random.default_rng([self._config.seed, self._progress.updates, 1])
+
+        def draw() -> Sample:
             sample = replay.sample(self._learner.batching.items, random)
-            if (errors := self._update(sample.rollout, sample.importance)) is not None:
-                replay.reprioritise(sample.slots, errors)
+            return sample._replace(rollout=self._learner.stage(sample.rollout)) if self.stages else sample
+
+        sample = self._staged_sample or draw()
+        upcoming = self._stager.submit(draw) if self.stages else None
+        errors = self._update(sample.rollout, sample.importance)
+        self._staged_sample = upcoming.result() if upcoming else None
+        if errors is not None:
+            replay.reprioritise(sample.slots, errors)
 
     def _update(self, batch: Rollout, importance: np.ndarray | None = None) -> np.ndarray | None:
         """Returns the errors of replayed unrolls, unless the update was left out."""

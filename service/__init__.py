@@ -4,16 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from greenroom.api import Result, evaluate, load_policy, resume, train
-    from greenroom.core.errors import GreenroomError, RunError, UsageError
+    from greenroom.api import Result as Result
+    from greenroom.api import resolve_config as resolve_config
+    from greenroom.api import resume as resume
+    from greenroom.api import train as train
+    from greenroom.core.errors import GreenroomError as GreenroomError
+    from greenroom.core.errors import RunError as RunError
+    from greenroom.core.errors import UsageError as UsageError
+    from greenroom.plots import plot as plot
+    from greenroom.rpc.commands import export as export
+    from greenroom.trained import evaluate as evaluate
+    from greenroom.trained import load_policy as load_policy
 
-__all__ = ["GreenroomError", "Result", "RunError", "UsageError", "evaluate", "load_policy", "resume", "train"]
+# Each name is loaded on first use, so that greenroom.losses and the workers import only what they need.
+_MODULES = {
+    "api": ("train", "resume", "resolve_config", "Result"),
+    "trained": ("load_policy", "evaluate"),
+    "plots": ("plot",),
+    "rpc.commands": ("export",),
+    "core.errors": ("GreenroomError", "UsageError", "RunError"),
+}
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that greenroom.losses and the workers import only what they need.
-    if name not in __all__:
-        raise AttributeError(f"module 'greenroom' has no attribute {name!r}")
-    return getattr(
-        importlib.import_module("greenroom.core.errors" if "Error" in name else "greenroom.api"), name
-    )
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"greenroom.{module}"), name)
+    raise AttributeError(f"module 'greenroom' has no attribute {name!r}")

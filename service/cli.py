@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import sys
+import textwrap
 import typing
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,11 +56,13 @@ def _parser() -> Parser:
         return added
 
     train = command("train", lambda **options: greenroom.train(**options), "Train a policy.", takes_run=False)
-    train.epilog = (
-        "Flags win over the file, the file over the environment's preset, and that over the defaults here."
-    )
-    train.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
-    _add_settings(train, SETTINGS)
+    config = command("config", _show_config, "Print the settings that train would use.", takes_run=False)
+    for starting in (train, config):
+        starting.epilog = (
+            "Flags win over the file, the file over the preset, and the preset over the defaults here."
+        )
+        starting.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
+        _add_settings(starting, SETTINGS)
 
     resume = command(
         "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
@@ -68,14 +71,26 @@ def _parser() -> Parser:
     resume.add_argument("--into", metavar="DIR", help="Where DIR is a mirror's URL: the folder to work in.")
 
     evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
-    evaluate.add_argument("--episodes", type=int, metavar="N", help="How many. [10]")
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="How many. [10, or 1 for a video]")
+    evaluate.add_argument(
+        "--video", nargs="?", const="", metavar="FILE.mp4", help="Record them. [DIR/video.mp4]"
+    )
     evaluate.add_argument("--best", action="store_true", help="Take the best policy, not the latest.")
     evaluate.add_argument(
         "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
     _add_settings(evaluate, ["seed", "env", "env_kwargs"])
+
+    plot = command(
+        "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
+    )
+    plot.usage = "%(prog)s DIR [DIR ...] [options]"
+    plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="The run folders.")
+    plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf file. [plot.png]")
     commands_over_grpc.add_to(command)
+    command("list", _list, "List the algorithms and their presets.", takes_run=False)
+    command("doctor", _doctor, "Show what TensorFlow and Ray see, and try the GPU.", takes_run=False)
     return parser
 
 
@@ -90,7 +105,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) 
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif typing.get_origin(field.annotation) is tuple:
-            options["nargs"] = "+"
+            options["nargs"] = "*" if name == "hidden" else "+"
         elif typing.get_origin(field.annotation) is dict:
             options |= {"metavar": "'{KEY: VALUE}'", "type": lambda text: yaml_files.parse(text, "the flag")}
         elif choices := re.findall(
@@ -108,7 +123,36 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _show_config(**options: Any) -> None:
+    print(yaml_files.render(greenroom.resolve_config(**options).model_dump(mode="json")), end="")
+
+
+def _plot(run_dirs: list[str], **options: Any) -> None:
+    print(f"Wrote {greenroom.plot(*run_dirs, **options)}")
+
+
+def _list() -> None:
+    from greenroom.core import algorithms, settings
+
+    print("Algorithms:")
+    for name, entry in algorithms.ALGORITHMS.items():
+        print(f"  {name:8} {entry.summary} (actions: {entry.actions})")
+    print("\nPresets, the later over the earlier:")
+    for rule in settings.rules():
+        print("  " + "; ".join(f"{fact} {', '.join(allowed)}" for fact, allowed in rule["when"].items()))
+        values = " ".join(f"{name}={str(value).replace(' ', '')}" for name, value in rule["set"].items())
+        print(textwrap.fill(values, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
+
+
+def _doctor() -> None:
+    from greenroom import doctor
+
+    doctor.examine()
+
+
 def _evaluate(as_json: bool = False, **options: Any) -> None:
+    if options.get("video") == "":
+        options["video"] = Path(options["run_dir"], "video.mp4")
     result = greenroom.evaluate(**options)
     if as_json:
         print(json.dumps(result))
@@ -117,3 +161,5 @@ def _evaluate(as_json: bool = False, **options: Any) -> None:
             "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
             "over {episodes} episodes of {episode_length:.0f} steps on average.".format(**result)
         )
+        if "video" in options:
+            print(f"Wrote {options['video']}")

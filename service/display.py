@@ -71,7 +71,26 @@ class Display:
             f"{record['time_s']:.1f} s. Mean return of the last {min(record['episodes'], 100)} episodes: "
             f"{_return(record)}."
         )
+        if limit := _limit(record.get("seconds", {}), self._config):
+            self.say(limit)
         self.say(f"Next: greenroom {'resume' if outcome == 'stopped' else 'eval'} {shlex.quote(folder)}")
+
+
+def _limit(seconds: dict[str, float], config: Config) -> str | None:
+    """Which side worked longer, and so kept the other waiting."""
+    phases = {
+        phase: seconds.get(phase, 0) / max(config.actors, 1)
+        for phase in ("environment", "inference", "packing")
+    }
+    acting, learning = sum(phases.values()), seconds.get("update", 0)
+    if not (acting and learning):
+        return None
+    work = f"(each actor worked for {acting:.1f} s, and the learner for {learning:.1f} s)"
+    if acting > learning:
+        remedy = "Drop --serial" if config.serial else "With cores to spare, raise --actors and --num-envs"
+        return f"The actors were the limit {work}. {remedy}."
+    lower = "--replay-ratio" if config.replay_size else "--epochs" if config.epochs > 1 else "--hidden"
+    return f"The learner was the limit {work}. Lower {lower}, or use a GPU."
 
 
 def _return(record: dict[str, Any]) -> str:

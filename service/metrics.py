@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -34,6 +34,7 @@ FAMILIES = {
     "steps_per_second": Family("Transitions trained on each second, since the last record."),
     "return_mean": Family("Mean weighted return of the last 100 episodes."),
     "return_best": Family("The highest return_mean of a full window."),
+    "eval_return": Family("Mean return of the latest 10 greedy episodes, played beside training."),
     "return_component": Family(
         "Mean return of the last 100 episodes, for each reward component.", "component"
     ),
@@ -49,6 +50,7 @@ FAMILIES = {
     "replay_steps": Family("Transitions in replay."),
     "epsilon": Family("Exploration in the environment that explores most."),
     "gradient_norm": Family("The gradient's norm before clipping."),
+    "statistic": Family("Each other statistic that an algorithm of your own reports.", "name"),
     "learning_rate": Family("The learning rate, after its schedule."),
     "policy_lag": Family("Mean updates between the weights that acted and those that learned."),
     "lag_limit": Family("The lag of a lockstep run, or the bound on it in an async one."),
@@ -65,6 +67,17 @@ FAMILIES = {
 }
 
 
+def flattened(record: dict[str, Any]) -> dict[str, float]:
+    """A record's numbers, with those under a label named as in loss/policy."""
+    labelled = {
+        f"{key}/{label}": entry
+        for key, value in record.items()
+        if isinstance(value, dict)
+        for label, entry in value.items()
+    }
+    return {key: value for key, value in record.items() if isinstance(value, int | float)} | labelled
+
+
 class Exporter(Collector):
     def __init__(self, controls: Controls, run_name: str) -> None:
         self._controls, self._run_name = controls, run_name
@@ -73,6 +86,7 @@ class Exporter(Collector):
         record = dict(self._controls.record)
         if record:  # The age must go on rising while a hung learner or disk holds up the records.
             record["checkpoint_age_seconds"] += time.monotonic() - self._controls.recorded_at
+        record["statistic"] = flattened({key: record[key] for key in record.keys() - {"time_s", *FAMILIES}})
         for key, family in FAMILIES.items():
             kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily
             metric = kind(f"greenroom_{key}", family.help, labels=["run", *filter(None, [family.label])])

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cloudpickle
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors.actor import Actor
+from greenroom.core import own_code
 from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.quiet import native_logs_hidden
@@ -17,7 +20,6 @@ from greenroom.core.weights import Weights
 from greenroom.learner.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
-    from greenroom.learner.trainer import Trainer
     from greenroom.rpc.gateway import Gateway
 
 SMALL_PRODUCT = 1e8  # multiply-adds
@@ -30,6 +32,12 @@ class Job(NamedTuple):
     config: Config
     spec: Spec
     registration: EnvSpec | None  # None where all experience comes from outside, over gRPC
+    # Only for the learner: the user's own algorithm and encoder by name, pickled, and init_from's weights.
+    learner_code: bytes | None = None
+    initial_weights: Mapping[str, np.ndarray] | None = None
+
+    def for_actors(self) -> "Job":
+        return Job(self.config, self.spec, self.registration)
 
 
 class DeliveringActor(Actor):
@@ -50,15 +58,20 @@ def gateway(job: Job, index: int, generation: Sequence[int], deliver: Deliver) -
     return Gateway(job, index, generation, deliver)
 
 
-def trainer(job: Job, checkpoint: Checkpoint | None) -> "Trainer":
-    load_tensorflow(threads=_learner_threads(job.spec, job.config))
+def trainer(job: Job, checkpoint: Checkpoint | None) -> Any:
+    load_tensorflow(job)
+    from greenroom.learner.staging import StagingTrainer
     from greenroom.learner.trainer import Trainer
 
-    return Trainer(job.spec, job.config, checkpoint)
+    if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
+        own_code.objects.update(cloudpickle.loads(job.learner_code))
+    built = Trainer(job.spec, job.config, checkpoint, job.initial_weights)
+    return StagingTrainer(built) if built.stages else built
 
 
-def load_tensorflow(threads: int = 0) -> None:
-    """Sets TensorFlow up, if this process has not used it yet. 0 threads means one for each core."""
+def load_tensorflow(learning: Job | None = None) -> None:
+    """Sets TensorFlow up, for the job's learner if one is given, unless this process has used it already."""
+    threads = _learner_threads(learning.spec, learning.config) if learning else 0
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

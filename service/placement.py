@@ -11,7 +11,7 @@ from typing import Any, Literal
 from greenroom.core.errors import RunError
 from greenroom.core.weights import Weights
 
-Role = Literal["learner", "server", "actor", "gateway"]
+Role = Literal["learner", "server", "actor", "gateway", "evaluator"]
 
 
 class PartDied(RunError):

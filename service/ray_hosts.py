@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
+import typing
 from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import ray
 
 from greenroom.core.errors import GreenroomError, RunError
-from greenroom.placement import Part, PartDied
+from greenroom.placement import Part, PartDied, Role
 
 
 class Host:
@@ -57,20 +58,9 @@ class Host:
             self._failure = RunError(f"{self._name} failed:\n{traceback.format_exc().rstrip()}")
 
 
-# Ray's dashboard and process titles show the class.
-class Learner(Host): ...
-
-
-class ParameterServer(Host): ...
-
-
-class Actor(Host): ...
-
-
-class Gateway(Host): ...
-
-
-HOSTS = {"learner": Learner, "server": ParameterServer, "actor": Actor, "gateway": Gateway}
+# Ray's dashboard and process titles show the class, so each role has its own.
+CLASS_NAMES = {role: role.capitalize() for role in typing.get_args(Role)} | {"server": "ParameterServer"}
+HOSTS = {role: type(name, (Host,), {}) for role, name in CLASS_NAMES.items()}
 
 
 class RayPart(Part):

@@ -4,18 +4,18 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
+from tensorboardX import SummaryWriter
 
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.learner import checkpoints
+from greenroom.metrics import flattened
+from greenroom.mirror import Mirror
 from greenroom.run_folder import RunFolder
 from greenroom.team import Team
-
-if TYPE_CHECKING:
-    from greenroom.mirror import Mirror
 
 SECONDS_BETWEEN_RECORDS = 1.0
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
@@ -24,10 +24,10 @@ MOST_DROPPED_SHARE = 0.25
 
 
 class Recorder:
-    def __init__(
-        self, config: Config, folder: RunFolder, mirror: "Mirror | None", say: Callable[[str], None]
-    ) -> None:
-        self._config, self._folder, self._mirror, self._say = config, folder, mirror, say
+    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
+        self._config, self._folder, self._say = config, folder, say
+        self._mirror = Mirror(config.mirror) if config.mirror else None
+        self._events: SummaryWriter | None = None
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
 
@@ -37,8 +37,17 @@ class Recorder:
         self._folder.rewind_metrics(env_steps)
         self._write_checkpoint(team)
         self._folder.write_config(self._config)
+        self.close()
+        # TensorBoard hides what earlier files hold beyond the purge step, as the rewind does above.
+        self._events = SummaryWriter(
+            str(self._folder.path / "tensorboard"), purge_step=env_steps + 1, flush_secs=5
+        )
         if self._mirror:
             self._mirror.upload(self._folder)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
 
     def note_lost(self, team: Team) -> None:
         for role, count in (team.restarts | {"learner": 1}).items():
@@ -52,7 +61,7 @@ class Recorder:
     def is_checkpoint_due(self) -> bool:
         return time.monotonic() >= self._next_checkpoint
 
-    def record(self, team: Team) -> dict[str, Any]:
+    def record(self, team: Team, eval_return: float | None = None) -> dict[str, Any]:
         report = team.learner.ask("report")
         now, (then, steps_then) = time.monotonic(), self._last_record
         self._last_record = (now, report["env_steps"])
@@ -76,7 +85,12 @@ class Recorder:
             "checkpoint_age_seconds": now - self._last_checkpoint,
             "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,
         }
+        if eval_return is not None:
+            record["eval_return"] = eval_return
         self._folder.append_metrics(record)
+        if self._events:
+            for name, value in flattened(record).items():
+                self._events.add_scalar(name, value, record["env_steps"])
         return record
 
     def save(self, team: Team) -> Path:

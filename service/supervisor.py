@@ -2,7 +2,6 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from greenroom import metrics
 from greenroom.controls import Controls
@@ -17,17 +16,14 @@ from greenroom.run_folder import RunFolder
 from greenroom.signals import StopRequest
 from greenroom.team import MOST_FAULTS_WITHOUT_PROGRESS, Team
 
-if TYPE_CHECKING:
-    from greenroom.mirror import Mirror
-
 SECONDS_BETWEEN_POLLS = 0.1
 
 
 class Supervisor:
-    def __init__(self, job: Job, folder: RunFolder, mirror: "Mirror | None") -> None:
+    def __init__(self, job: Job, folder: RunFolder) -> None:
         self._job, self._config, self._folder = job, job.config, folder
         self._display = Display(job.config)
-        self._recorder = Recorder(job.config, folder, mirror, self._display.say)
+        self._recorder = Recorder(job.config, folder, self._display.say)
         self._controls = Controls()
         self._signals = StopRequest()
         self._endpoints: dict[str, str | None] = {}
@@ -38,6 +34,7 @@ class Supervisor:
         with self._signals.deferring():
             with contextlib.ExitStack() as stack:
                 stack.callback(folder.withdraw_endpoints)
+                stack.callback(self._recorder.close)
                 self._endpoints["metrics"] = stack.enter_context(
                     metrics.serving(self._controls, config, folder.name)
                 )
@@ -98,7 +95,7 @@ class Supervisor:
             if team.gateway_address != self._endpoints["simulators"]:
                 self._announce(placement, team)
             if recorder.is_record_due:
-                controls.show(recorder.record(team))
+                controls.show(recorder.record(team, team.evaluations.poll(team.learner)))
                 self._display.progress(controls.record)
             requests = [
                 controls.checkpoint_requests.get() for _ in range(controls.checkpoint_requests.qsize())

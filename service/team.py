@@ -9,6 +9,7 @@ from typing import Any
 
 from greenroom import parts
 from greenroom.core.errors import GreenroomError, RunError, UsageError
+from greenroom.evaluator import Evaluations, Evaluator
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.parameter_server import ParameterServer
 from greenroom.parts import Job
@@ -51,6 +52,7 @@ class Team:
         self.slowest_rollout_seconds = 0.0
         self.restarts = {"actor": 0, "server": 0}
         self.gateway_address: str | None = None
+        self.evaluations = Evaluations(job, self._start_evaluator, say)
 
     @property
     def live_actors(self) -> int:
@@ -129,6 +131,9 @@ class Team:
         self._server = self._start("server", 0, ParameterServer, self._placement.store)
         self._server_health = self._server.health()
 
+    def _start_evaluator(self) -> Part:
+        return self._start("evaluator", 0, Evaluator, self._job.for_actors(), self._graph)
+
     def _is_gateway(self, seat: Seat) -> bool:
         return seat.index == self._config.actors
 
@@ -143,7 +148,13 @@ class Team:
         )
         generation = (self._generation, seat.starts)
         seat.part = self._start(
-            role, seat.index, build, self._job, seat.index, generation, self.learner.teller("receive")
+            role,
+            seat.index,
+            build,
+            self._job.for_actors(),
+            seat.index,
+            generation,
+            self.learner.teller("receive"),
         )
         seat.stage, seat.answer = "placing", seat.part.placing
         seat.starts += 1

@@ -13,6 +13,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The networks here are tiny, so more threads only slow them.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+os.environ.setdefault("RAY_worker_niceness", "0")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 

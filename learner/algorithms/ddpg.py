@@ -85,4 +85,4 @@ class DDPG(Algorithm):
 
     def _q(self, critic: tuple, inputs: Inputs, actions: tf.Tensor) -> tf.Tensor:
         torso, head = critic
-        return tf.squeeze(head(torso.present(inputs._replace(vectors=[*inputs.vectors, actions]))), -1)
+        return tf.squeeze(head(torso.present(inputs, actions)), -1)

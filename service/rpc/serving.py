@@ -11,7 +11,6 @@ import numpy as np
 
 from greenroom.actors.batched import BatchedPolicy
 from greenroom.actors.randomness import draw_noise
-from greenroom.api import load_policy
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Graph, Weights
 from greenroom.protos import codec
@@ -20,6 +19,7 @@ from greenroom.rpc.access import Access
 from greenroom.rpc.inference import Batcher
 from greenroom.rpc.server import Server
 from greenroom.rpc.wire import Wire, read
+from greenroom.trained import load_policy
 
 SECONDS_TO_DRAIN = 5.0
 

@@ -63,7 +63,7 @@ def test_a_missing_info_key_is_named():
 
 def test_a_vector_reward_without_a_reward_space_is_refused():
     with pytest.raises(UsageError, match="reward_space"):
-        Rig("envs:Counting-v0", env_kwargs={"reward": (1.0, 2.0)}).collect()
+        Rig(EnvSpec("Pair-v0", lambda: Counting(reward=(1.0, 2.0)))).collect()
 
 
 def test_bad_numbers_void_their_steps_and_are_counted():

@@ -49,7 +49,7 @@ def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
 
 
 def test_presets_name_only_real_settings():
-    assert {name for rule in settings._rules() for name in rule["set"]} <= set(SETTINGS)
+    assert {name for rule in settings.rules() for name in rule["set"]} <= set(SETTINGS)
 
 
 def test_replay_keeps_its_ratio_of_samples_to_inserts():

@@ -90,7 +90,6 @@ def test_images_reach_the_network_with_their_channels_last():
         "last": observation["last"],
         "stacked": np.concatenate(observation["stacked"], axis=-1),
     }
-    names = [leaf.name for leaf in rig.spec.observations if leaf.image_axes]
-    for name, image in zip(names, inputs.images, strict=True):
-        np.testing.assert_allclose(image[0], expected.pop(name), rtol=1e-6)
-    assert not expected and inputs.vectors[0].shape == (1, 75)
+    expected["grid"] = observation["grid"].ravel()
+    for leaf, tensor in zip(rig.spec.observations, inputs, strict=True):
+        np.testing.assert_allclose(tensor[0], expected[leaf.name], rtol=1e-6)

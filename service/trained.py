@@ -1,0 +1,98 @@
+"""Puts the policy of a run to use."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from greenroom import jobs, parts
+from greenroom.actors import evaluation
+from greenroom.actors.policy import Policy
+from greenroom.core.config import validate
+from greenroom.core.errors import UsageError, missing_extra
+from greenroom.core.spec import Spec
+from greenroom.core.weights import Graph, Weights
+from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.schedules import scheduled
+from greenroom.run_folder import RunFolder
+
+
+def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
+    """The latest policy of a run, or its best. It needs neither Ray nor the environment."""
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    return Policy(Spec.from_json(checkpoint.spec), _graphs(checkpoint), _weights(checkpoint, best), seed)
+
+
+def evaluate(
+    run_dir: str | Path,
+    *,
+    episodes: int | None = None,
+    best: bool = False,
+    greedy: bool = True,
+    seed: int = 0,
+    video: str | Path | None = None,
+    env: Any = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Any = None,
+) -> dict[str, Any]:
+    """Plays whole episodes, 10 or for a video 1, and returns `return_mean` among other figures."""
+    episodes = (1 if video else 10) if episodes is None else episodes
+    if episodes < 1:
+        raise UsageError(f"episodes cannot be {episodes}: it must be at least 1.")
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    changes = {"seed": seed, "env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
+    config = validate(
+        checkpoint.config | {name: value for name, value in changes.items() if value is not None}
+    )
+    config = config.model_copy(update={"env_kwargs": checkpoint.config["env_kwargs"] | config.env_kwargs})
+    registration, spec = jobs.find_environment(config)
+    if registration is None:
+        raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
+    jobs.check_same_spec(spec, checkpoint)
+    graph, weights = _graphs(checkpoint)["act"], _weights(checkpoint, best)
+    if video and not spec.stack_padding:
+        config = config.model_copy(update={"env_kwargs": config.env_kwargs | {"render_mode": "rgb_array"}})
+    with _recording(Path(video)) if video else contextlib.nullcontext() as film:
+        return evaluation.evaluate(registration, config, graph, weights, episodes, greedy, film)
+
+
+@contextlib.contextmanager
+def _recording(path: Path) -> Iterator[Callable[[np.ndarray, float], None]]:
+    try:
+        import imageio.v2 as imageio
+        import imageio_ffmpeg  # noqa: F401
+    except ImportError:
+        raise missing_extra("A video", "video") from None
+    if path.suffix != ".mp4" or not path.parent.is_dir():
+        raise UsageError(f"A video needs the name of an .mp4 file in a folder that exists, not {path}.")
+    with contextlib.ExitStack() as stack:
+        writers: list[Any] = []
+
+        def film(picture: np.ndarray, frames_per_second: float) -> None:
+            if not writers:
+                writers.append(
+                    stack.enter_context(imageio.get_writer(path, fps=frames_per_second, macro_block_size=2))
+                )
+            writers[0].append_data(picture)
+
+        yield film
+
+
+def _weights(checkpoint: Checkpoint, best: bool) -> Weights:
+    epsilon = scheduled(validate(checkpoint.config), checkpoint.progress["env_steps"])["epsilon"]
+    return Weights(checkpoint.progress["updates"], checkpoint.policies["best" if best else "latest"], epsilon)
+
+
+def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:
+    """TensorFlow graphs can touch files, so a checkpoint holds none: they are built again from its config."""
+    if checkpoint.graphs:
+        return checkpoint.graphs
+    parts.load_tensorflow()
+    from greenroom.learner.graphs import Graphs
+    from greenroom.learner.learner import Learner
+
+    learner = Learner(Spec.from_json(checkpoint.spec), validate(checkpoint.config | {"device": "cpu"}))
+    learner.restore(checkpoint.learner)
+    return Graphs(learner.algorithm, learner.layout).export()
