@@ -1,7 +1,9 @@
 """Keeps a copy of a run folder in object storage, so that a run outlives its machine."""
 
 import contextlib
+import io
 import logging
+import zipfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
@@ -19,7 +21,11 @@ class Mirror:
     def __init__(self, url: str) -> None:
         self.url = url
         with self._explaining_errors():
-            self._storage, root = fsspec.url_to_fs(url, skip_instance_cache=True, use_listings_cache=False)
+            # Only folders on a disk are made. A mistyped bucket should be an error, not a new bucket.
+            options = {"auto_mkdir": True} if fsspec.utils.get_protocol(url) == "file" else {}
+            self._storage, root = fsspec.url_to_fs(
+                url, skip_instance_cache=True, use_listings_cache=False, **options
+            )
         self._root = PurePosixPath(root)
         self._uploader = ThreadPoolExecutor(1)
         self._upload: Future | None = None
@@ -34,6 +40,8 @@ class Mirror:
             checkpoints = self._checkpoints()
             if not checkpoints:
                 raise UsageError(f"{self.url} holds no run.")
+            if folder.checkpoint_files() and not self._is_mirror_of(folder):
+                raise UsageError(f"{folder.path} holds another run than {self.url}. Choose another folder.")
             if max(checkpoints) <= max((path.name for path in folder.checkpoint_files()), default=""):
                 return
             folder.checkpoints.mkdir(exist_ok=True)
@@ -66,13 +74,24 @@ class Mirror:
 
     def _copy(self, folder: RunFolder) -> None:
         local, remote = folder.checkpoint_files(), self._checkpoints()
-        self._storage.makedirs(self._remote(folder, folder.checkpoints), exist_ok=True)
+        for name in remote:
+            if name > local[-1].name and self._is_whole(folder, name):
+                raise RunError("it is ahead of the folder. Resume from it, or choose another mirror.")
         # Checkpoints go last, since they are what makes the copy a run.
         new = [path for path in local if path.name not in remote or path == local[-1]]
         for path in (folder.config_file, folder.metrics_file, *new):
             self._storage.pipe_file(self._remote(folder, path), path.read_bytes())
         for name in set(remote) - {path.name for path in local}:
             self._storage.rm_file(self._remote(folder, folder.checkpoints / name))
+
+    def _is_mirror_of(self, folder: RunFolder) -> bool:
+        return (folder.latest_checkpoint().config["mirror"] or "").rstrip("/") == self.url.rstrip("/")
+
+    def _is_whole(self, folder: RunFolder, name: str) -> bool:
+        content = io.BytesIO(self._storage.cat_file(self._remote(folder, folder.checkpoints / name)))
+        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(content) as archive:
+            return archive.testzip() is None
+        return False
 
     def _checkpoints(self) -> list[str]:
         paths = map(PurePosixPath, self._storage.find(str(self._root / "checkpoints")))
@@ -87,10 +106,9 @@ class Mirror:
             yield
         except UsageError:
             raise
-        except ImportError:
-            extra = "s3" if self.url.startswith("s3") else "gs"
-            raise UsageError(
-                f"{self.url} needs an extra. In Greenroom's folder, run: pip install '.[{extra}]'"
-            ) from None
         except Exception as error:  # Each storage library has errors of its own.
+            if isinstance(error, ImportError) and (extra := self.url.partition("://")[0]) in ("s3", "gs"):
+                raise UsageError(
+                    f"{self.url} needs an extra. In Greenroom's folder, run: pip install '.[{extra}]'"
+                ) from None
             raise UsageError(f"Cannot use {self.url}: {error}") from None
