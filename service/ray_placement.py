@@ -1,6 +1,8 @@
 """Puts the parts of a run on Ray's nodes."""
 
 import contextlib
+import logging
+import os
 import secrets
 import sys
 from collections.abc import Callable
@@ -18,6 +20,7 @@ from greenroom.ray_hosts import HOSTS, RayPart
 
 INLINE_BYTES = 100_000  # Ray sends less than this inside a call, which is quicker than its object store.
 NODE = "ray.io/node-id"
+_log = logging.getLogger("greenroom")
 
 
 class OnRay(Placement):
@@ -31,8 +34,11 @@ class OnRay(Placement):
             self.dashboard, self.token = stack.enter_context(session)
             has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
             if config.device == "gpu" and not has_gpu:
-                raise UsageError("device is gpu, but Ray finds no GPU.")
-            self._takes_gpu = has_gpu and config.device != "cpu"
+                if not config.address:
+                    raise UsageError("device is gpu, but Ray finds no GPU.")
+                _log.warning("The cluster has no GPU. Waiting up to %g s for one.", config.cluster_timeout)
+            self._takes_gpu = config.device == "gpu" or (has_gpu and config.device == "auto")
+            self._own_node = ray.get_runtime_context().get_node_id()
             self._session = stack.pop_all()
 
     def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part:
@@ -41,6 +47,8 @@ class OnRay(Placement):
         environment = {} if "num_gpus" in options else {"CUDA_VISIBLE_DEVICES": ""}
         if role == "actor":
             environment |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+        if role == "gateway":  # In runtime_env, the dashboard would show it.
+            environment["GREENROOM_TOKEN"] = os.environ.get("GREENROOM_TOKEN", "")
         import_paths = []
         if not self._config.address:
             environment["HOME"] = str(Path.home())
@@ -65,11 +73,12 @@ class OnRay(Placement):
         if role == "learner" and self._takes_gpu:
             return {"num_cpus": 0, "num_gpus": 1}
         if role != "actor":  # The run cannot outlive the driver's node, so that is the safest place.
-            return {"num_cpus": 0, "label_selector": {NODE: ray.get_runtime_context().get_node_id()}}
+            return {"num_cpus": 0, "label_selector": {NODE: self._own_node}}
         options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
-        if self._takes_gpu:
-            nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-            with_gpu = [node for node, resources in nodes.items() if resources.get("GPU")]
-            if sum(nodes[node].get("CPU", 0) for node in nodes.keys() - with_gpu) >= self._config.actors:
-                options["label_selector"] = {NODE: f"!in({','.join(with_gpu)})"}
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        learners = [node for node in nodes if nodes[node].get("GPU")] if self._takes_gpu else [self._own_node]
+        # Actors leave the learner its cores, unless the other nodes are too small for them.
+        room_elsewhere = sum(nodes[node].get("CPU", 0) for node in nodes.keys() - learners)
+        if learners and room_elsewhere >= self._config.actors:
+            options["label_selector"] = {NODE: f"!in({','.join(learners)})"}
         return options

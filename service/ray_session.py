@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import sysconfig
 import tempfile
@@ -14,10 +15,12 @@ from pathlib import Path
 from unittest import mock
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+
+SECONDS_TO_CONNECT = 10.0
 
 Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
 
@@ -56,14 +59,22 @@ def cluster(address: str) -> Iterator[Login]:
     if ray.is_initialized():
         yield None, None
         return
+    if address == "local" or "://" in address:
+        raise UsageError(f"address cannot be {address}. On a node of the cluster, give auto or HEAD:PORT.")
     modules = _users_modules()
     try:
+        # Ray would knock at a closed port for many minutes.
+        host, _, port = services.canonicalize_bootstrap_address_or_die(address).rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
+        if not services.find_node_ids():
+            raise ValueError("this machine is not a node of the cluster. Join it first, or submit a job.")
         with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
             context = ray.init(
                 address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
             )
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise UsageError(f"Cannot join Ray at {address}: {error}") from None
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise UsageError(f"Cannot join Ray at {address}: {error.__cause__ or error}") from None
     try:
         yield _address(context), None
     finally:
@@ -82,18 +93,17 @@ def _token() -> str:
 
 def _users_modules() -> list[str]:
     """The imported modules and packages that are not installed, so that other machines lack them."""
-    installed = [
-        sysconfig.get_path("stdlib"),
-        sys.prefix,
-        site.getusersitepackages(),
-        *site.getsitepackages(),
-    ]
     sources = []
     for name, module in list(sys.modules.items()):
         if "." in name or name.startswith("__") or name in ("greenroom", *sys.stdlib_module_names):
             continue
         attributes = getattr(module, "__dict__", {})
         for source in attributes.get("__path__") or filter(None, [attributes.get("__file__")]):
-            if Path(source).exists() and not any(map(Path(source).is_relative_to, installed)):
+            if Path(source).exists() and not _is_installed(Path(source)):
                 sources.append(source)
     return sources
+
+
+def _is_installed(source: Path) -> bool:
+    is_in_packages = not {"site-packages", "dist-packages"}.isdisjoint(source.parts)
+    return is_in_packages or source.is_relative_to(sysconfig.get_path("stdlib"))

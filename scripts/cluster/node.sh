@@ -52,6 +52,16 @@ start_node() {
   echo "Started Ray on $(uname -n)."
 }
 
+# start_worker TOKEN ADDRESS [RAY_START_OPTION...]
+start_worker() {
+  local host=${2%:*}
+  # Ray would knock at a closed port for many minutes.
+  # shellcheck disable=SC2016
+  timeout 10 bash -c ': <>"/dev/tcp/$0/$1"' "${host//[][]/}" "${2##*:}" 2>/dev/null ||
+    fail "$(uname -n) cannot reach the head at $2."
+  start_node "$1" --address "${@:2}"
+}
+
 stop_nodes() {
   local record pid deadline
   # Newest first: a worker that has lost its head takes half a minute to stop.

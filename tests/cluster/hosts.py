@@ -1,14 +1,17 @@
 """Hosts made of namespaces: each has its own network, name, processes and home, and no way out."""
 
+import ctypes
+import json
 import os
 import shutil
 import subprocess
 import sys
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-
 from running import wait_until
 
 REPOSITORY = Path(__file__).parents[2]
@@ -23,11 +26,6 @@ ip link set lo up
 echo ready
 cat
 exit
-"""
-FETCH = """
-import os, sys, urllib.request
-headers = {"Authorization": "Bearer " + os.environ["TOKEN"]} if os.environ["TOKEN"] else {}
-sys.stdout.buffer.write(urllib.request.urlopen(urllib.request.Request(sys.argv[1], headers=headers)).read())
 """
 
 
@@ -118,8 +116,26 @@ class Host:
     def shell(self, line):
         return self.run("bash", "-c", line)
 
-    def fetch(self, url, token="", **options):
-        return self.run(sys.executable, "-I", "-c", FETCH, url, environment={"TOKEN": token}, **options)
+    def fetch(self, url, token=None):
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+
+        def from_inside():
+            # This moves only the calling thread.
+            with Path(f"/proc/{self._init.pid}/ns/net").open() as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                request, timeout=120
+            ) as answer:
+                return answer.read().decode()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(from_inside).result()
+
+    def ray_lists(self, kind, token):
+        """Nodes or actors, from the API of the dashboard."""
+        return json.loads(self.fetch(f"http://127.0.0.1:8265/api/v0/{kind}", token))["data"]["result"][
+            "result"
+        ]
 
     def wait_for_port(self, port):
         wait_until(lambda: self.run("ss", "-Hltn", f"sport = {port}"), f"port {port} of {self.name}")

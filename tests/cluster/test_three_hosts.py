@@ -5,7 +5,6 @@ import shlex
 import subprocess
 
 import pytest
-
 from cluster.hosts import REPOSITORY, require
 from running import wait_until
 
@@ -58,9 +57,9 @@ def ssh(hosts):
 
 @pytest.fixture(scope="module")
 def cluster(hosts):
-    """The head, which claims a GPU and has two CPUs that actors should leave alone."""
+    """The head, which claims a GPU for the learner and offers actors no CPU."""
     head = hosts[0]
-    resources = ("--num-cpus", 2, "--num-gpus", 1, *SMALL_STORE)
+    resources = ("--num-cpus", 0, "--num-gpus", 1, *SMALL_STORE)
     head.greeting = head.run(
         SCRIPTS / "head", "--node-ip-address", head.address, *resources, environment=QUICK_CHECKS
     )
@@ -74,10 +73,7 @@ def join(head, worker, ssh):
 
 def living_parts(head):
     """The host of each living actor of Ray, by name, as the dashboard's API has it."""
-    nodes, actors = (
-        json.loads(head.fetch(f"http://127.0.0.1:8265/api/v0/{kind}", head.token))["data"]["result"]["result"]
-        for kind in ("nodes", "actors")
-    )
+    nodes, actors = (head.ray_lists(kind, head.token) for kind in ("nodes", "actors"))
     addresses = {node["node_id"]: node["node_ip"] for node in nodes}
     return {actor["name"]: addresses[actor["node_id"]] for actor in actors if actor["state"] == "ALIVE"}
 
@@ -86,8 +82,27 @@ def test_the_head_says_how_to_log_in_and_admits_nobody_without_the_token(cluster
     assert f"Address: {cluster.address}:6379" in cluster.greeting
     assert "Dashboard: http://127.0.0.1:8265 (log in with the token in" in cluster.greeting
     assert cluster.token not in cluster.greeting
-    assert "401" in cluster.fetch("http://127.0.0.1:8265/api/v0/nodes", expect=1)
+    with pytest.raises(OSError, match="401"):
+        cluster.ray_lists("nodes", token=None)
     assert "already started" in cluster.run(SCRIPTS / "head", expect=1)
+
+
+def test_runs_that_cannot_start_say_why(hosts, cluster):
+    head, outsider, _ = hosts
+    train = ("greenroom", "train", "--env", "CartPole-v1", "--cluster-timeout", 1, "--address")
+    address = f"{head.address}:6379"
+    attempts = {
+        "The cluster had no free": head.start(*train, "auto"),
+        "Connection refused": head.start(*train, f"{head.address}:1"),
+        "token is missing or incorrect": head.start(*train, address, environment={"RAY_AUTH_TOKEN": "wrong"}),
+        "not a node": outsider.start(*train, address, environment={"RAY_AUTH_TOKEN": head.token}),
+        "cannot reach the head": outsider.start(
+            SCRIPTS / "join", environment={"RAY_ADDRESS": f"{head.address}:1", "RAY_AUTH_TOKEN": head.token}
+        ),
+    }
+    for complaint, attempt in attempts.items():
+        assert attempt.wait(180) in (1, 2)
+        assert complaint in attempt.output() and "Traceback" not in attempt.output()
 
 
 def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, cluster, ssh):
@@ -116,6 +131,7 @@ def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, c
     head.shell(f"ip link set {first.name} down")
     before_the_cut = history()[-1]
     join(head, second, ssh)
+    wait_for_record(lambda record: record["restarts"]["actor"], "the loss to be noticed")
     assert job.wait(400) == 0, job.output()
 
     last = history()[-1]
