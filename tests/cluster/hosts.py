@@ -123,9 +123,8 @@ class Host:
             # This moves only the calling thread.
             with Path(f"/proc/{self._init.pid}/ns/net").open() as network:
                 assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                request, timeout=120
-            ) as answer:
+            without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with without_proxy.open(request, timeout=120) as answer:
                 return answer.read().decode()
 
         with ThreadPoolExecutor(1) as thread:

@@ -40,7 +40,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pods(s3, tmp_path_factory):
-    """One command run twice, as in two pods with nothing in common but the mirror. The second goes further."""
+    """One command in two pods that share only the mirror. The second goes further."""
     url = "s3://bucket/it's a [run]"
     job = SETTINGS | {"mirror": url, "auto_resume": True}
     first, second = (
