@@ -13,6 +13,7 @@ from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.weights import Example, Graph
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.distributions import to_control
+from greenroom.learner.learner import Learner
 from greenroom.learner.parameters import Layout
 
 EXAMPLE_BATCH = 3
@@ -44,8 +45,9 @@ class Graphs:
         *states, memory, _, _, _ = arguments
         return [self._algorithm.value(self._algorithm.preprocessor.inputs(states), memory)]
 
-    def export(self) -> dict[str, Graph]:
-        return {name: self._export(function) for name, function in self._functions.items()}
+    def export(self, use_litert: bool = True) -> dict[str, Graph]:
+        use_litert &= not self._algorithm.spec.has_images
+        return {name: self._export(function, use_litert) for name, function in self._functions.items()}
 
     def example(self, vector: np.ndarray) -> Example:
         """The acting graph on random inputs, with weights shaken, since a new policy is near uniform."""
@@ -81,7 +83,7 @@ class Graphs:
         signature = [tf.TensorSpec(shape, dtype, f"input_{i}") for i, (shape, dtype) in enumerate(shapes)]
         return tf.function(function, autograph=False).get_concrete_function(*signature)
 
-    def _export(self, function: tf.types.experimental.ConcreteFunction) -> Graph:
+    def _export(self, function: tf.types.experimental.ConcreteFunction, use_litert: bool) -> Graph:
         count = len(self._arguments)
         read = {tensor.op.name: i for i, tensor in enumerate(function.inputs) if tensor.consumers()}
         places = list(
@@ -90,7 +92,7 @@ class Graphs:
         inputs = {name: i for name, i in read.items() if i < count}
         variables = {name: places[i - count] for name, i in read.items() if i >= count}
         memory_size = self._algorithm.memory_size
-        if not self._algorithm.spec.has_images and (program := _converted(function)):
+        if use_litert and (program := _converted(function)):
             return Graph(
                 "litert", program, inputs, variables, sorted(function.structured_outputs), memory_size
             )
@@ -98,6 +100,11 @@ class Graphs:
         return Graph(
             "tensorflow", program, inputs, variables, [t.name for t in function.outputs], memory_size
         )
+
+
+def export_with_example(learner: Learner, use_litert: bool = True) -> tuple[dict[str, Graph], Example]:
+    graphs = Graphs(learner.algorithm, learner.layout)
+    return graphs.export(use_litert), graphs.example(learner.vector)
 
 
 def _converted(function: tf.types.experimental.ConcreteFunction) -> bytes | None:

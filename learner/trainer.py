@@ -13,9 +13,8 @@ from greenroom.core.errors import RunError
 from greenroom.core.rollout import Chunk, Rollout
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Example, Graph, Order, Weights
-from greenroom.learner import intake, schedules
+from greenroom.learner import graphs, intake, schedules
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.graphs import Graphs
 from greenroom.learner.learner import Learner
 from greenroom.learner.progress import Progress
 from greenroom.learner.replay import Replay, Sample
@@ -34,6 +33,7 @@ class Trainer:
         config: Config,
         checkpoint: Checkpoint | None,
         initial_weights: Mapping[str, np.ndarray] | None = None,
+        export: Callable[[Learner], tuple[dict[str, Graph], Example]] = graphs.export_with_example,
     ) -> None:
         self._spec, self._config = spec, config
         self._learner = Learner(spec, config)
@@ -51,8 +51,7 @@ class Trainer:
         self._stager = ThreadPoolExecutor(1)
         self._staged_sample: Sample | None = None
         self._best = checkpoint.policies["best"] if checkpoint else self._learner.vector
-        graphs = Graphs(self._learner.algorithm, self._learner.layout)
-        self._graphs, self._example = graphs.export(), graphs.example(self._learner.vector)
+        self._graphs, self._example = export(self._learner)
 
         self._outcome: str | None = None
         self._figures: list[np.ndarray] = []

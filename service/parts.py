@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from greenroom.actors import runtime
 from greenroom.actors.actor import Actor
 from greenroom.core import own_code
 from greenroom.core.batching import Batching
@@ -16,10 +17,11 @@ from greenroom.core.config import Config
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.rollout import Chunk
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Weights
+from greenroom.core.weights import Example, Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
+    from greenroom.learner.learner import Learner
     from greenroom.rpc.gateway import Gateway
 
 SMALL_PRODUCT = 1e8  # multiply-adds
@@ -65,8 +67,21 @@ def trainer(job: Job, checkpoint: Checkpoint | None) -> Any:
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
         own_code.objects.update(cloudpickle.loads(job.learner_code))
-    built = Trainer(job.spec, job.config, checkpoint, job.initial_weights)
+    built = Trainer(job.spec, job.config, checkpoint, job.initial_weights, export_graphs)
     return StagingTrainer(built) if built.stages else built
+
+
+def export_graphs(learner: "Learner") -> tuple[dict[str, Graph], Example]:
+    """LiteRT converts some of the user's own layers that it then cannot run, so its graph is tried first."""
+    from greenroom.learner.graphs import export_with_example
+
+    exported, example = export_with_example(learner)
+    try:
+        if exported["act"].runtime == "litert":
+            runtime.start(exported["act"]).verify(example)
+    except RuntimeError:
+        return export_with_example(learner, use_litert=False)
+    return exported, example
 
 
 def load_tensorflow(learning: Job | None = None) -> None:

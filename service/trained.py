@@ -90,9 +90,8 @@ def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:
     if checkpoint.graphs:
         return checkpoint.graphs
     parts.load_tensorflow()
-    from greenroom.learner.graphs import Graphs
     from greenroom.learner.learner import Learner
 
     learner = Learner(Spec.from_json(checkpoint.spec), validate(checkpoint.config | {"device": "cpu"}))
     learner.restore(checkpoint.learner)
-    return Graphs(learner.algorithm, learner.layout).export()
+    return parts.export_graphs(learner)[0]

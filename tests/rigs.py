@@ -9,7 +9,7 @@ from greenroom.core import settings
 from greenroom.core.config import canonical, validate
 from greenroom.core.weights import Weights
 from greenroom.learner import batches
-from greenroom.learner.graphs import Graphs
+from greenroom.learner.graphs import export_with_example
 from greenroom.learner.learner import Learner
 
 
@@ -26,8 +26,8 @@ class Rig:
         self.registration, self.spec, self.config = resolved(env, **small | given)
         self.learner = Learner(self.spec, self.config)
         self.algorithm = self.learner.algorithm
-        graphs = Graphs(self.algorithm, self.learner.layout)
-        self.graph, self.example = graphs.export()["act"], graphs.example(self.learner.vector)
+        graphs, self.example = export_with_example(self.learner)
+        self.graph = graphs["act"]
         self.actor = self.new_actor()
         self.version = 0
 

@@ -1,0 +1,115 @@
+"""Runs the workloads on Greenroom and on its peers in one go, and prints the table for docs/results.md.
+
+Greenroom runs as users get it: from the command line, on a private Ray, with its dashboard, metrics and
+checkpoints on. Each peer has a virtual environment of its own under --peers, which is made if it is missing.
+Only real transitions that were trained on count, over a steady stretch after a warm-up.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from running import Command, training
+
+PEER_SCRIPTS = Path(__file__).parent / "peers"
+WARM_UP_SECONDS = 2
+WORKLOADS: dict[str, dict[str, Any]] = {
+    name: dict(zip(("env", "pool", "num_envs", "unroll_length", "epochs", "minibatches"), row, strict=True))
+    for name, row in {
+        "W1": ("CartPole-v1", "CartPole-v1", 64, 32, 1, 1),
+        "W2": ("HalfCheetah-v5", "HalfCheetah-v5", 64, 32, 2, 4),
+        "W3": ("ALE/Pong-v5", "Pong-v5", 16, 32, 1, 2),
+    }.items()
+}
+BASELINES = ["torch==2.13.0", "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "envpool"]
+# The name of the virtual environment, its packages, and the script with its first arguments.
+PEERS = {
+    "SBX": ("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
+    "SB3": ("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"]),
+    "RLlib": ("rllib", ["torch==2.13.0", "ray[rllib]==2.61.*"], ["rllib.py"]),
+}
+
+
+def greenroom_rate(workload: dict[str, Any], seconds: float) -> float:
+    sizes = [f"--{name.replace('_', '-')}={workload[name]}" for name in list(workload)[2:]]
+    network = [] if "Pong" in workload["env"] else ["--hidden", 64, 64, "--activation", "tanh"]
+    with tempfile.TemporaryDirectory() as folder:
+        env = f"envpool/{workload['pool']}" if "Cheetah" in workload["env"] else workload["env"]
+        with training(folder, "--env", env, "--steps", 1e12, *sizes, *network) as run:
+            run.next_record()
+            time.sleep(WARM_UP_SECONDS + seconds + 1)
+            first, *_, last = [record for record in run.history() if "loss" in record][WARM_UP_SECONDS:]
+            report_memory(run)
+            run.process.terminate()
+            run.finish()
+    return (last["env_steps"] - first["env_steps"]) / (last["time_s"] - first["time_s"])
+
+
+def report_memory(run: Command) -> None:
+    megabytes = {}
+    for process in run.family():
+        with contextlib.suppress(psutil.Error):
+            megabytes[process] = process.memory_full_info().pss / 1e6
+    actor = max(megabytes[process] for process in run.parts("Actor"))
+    print(
+        f"  memory (PSS): {sum(megabytes.values()):,.0f} MB in all, {actor:,.0f} MB an actor", file=sys.stderr
+    )
+
+
+def peer_rate(peer: str, folder: Path, workload: dict[str, Any], seconds: float) -> float:
+    name, packages, (script, *arguments) = PEERS[peer]
+    python = folder / name / "bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    described = workload | {
+        "pixels": "Pong" in workload["env"],
+        "warm_up": WARM_UP_SECONDS,
+        "seconds": seconds,
+    }
+    command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
+    if result.returncode:
+        sys.exit(result.stderr)
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="Of W1, W2 and W3.")
+    parser.add_argument("--against", nargs="*", choices=PEERS, default=["SBX", "SB3"])
+    parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--repeats", type=int, default=1, help="The median is reported.")
+    options = parser.parse_args()
+
+    rows = []
+    for name in options.workloads:
+        workload, rates = WORKLOADS[name], {system: [] for system in ("Greenroom", *options.against)}
+        for _ in range(options.repeats):
+            rates["Greenroom"].append(greenroom_rate(workload, options.seconds))
+            for peer in options.against:
+                rates[peer].append(peer_rate(peer, options.peers, workload, options.seconds))
+        print(name, {system: list(map(round, found)) for system, found in rates.items()}, file=sys.stderr)
+        own, *others = map(statistics.median, rates.values())
+        cells = [f"{rate:,.0f} ({own / rate:.2f}×)" for rate in others]
+        rows.append(" | ".join([f"| {name} {workload['env']}", f"**{own:,.0f}**", *cells]) + " |")
+    print(" | ".join(["| Steps/s", "Greenroom", *options.against]) + " |")
+    print("|---" + "|--:" * (1 + len(options.against)) + "|", *rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
