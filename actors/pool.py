@@ -24,6 +24,7 @@ class Pool:
         self._actor, self._deliver, self._lag = actor, deliver, config.lag
         self._width = config.num_envs // max(config.actors, 1)
         self._waiting: collections.deque[Piece] = collections.deque()
+        self._columns = 0  # In all that waits.
         self._episodes: list[Episodes] = []
         self._ticket, self._orders, self._at_learner = NO_TICKET, 0, 0
         self._number = 0
@@ -33,7 +34,7 @@ class Pool:
     @property
     def has_room(self) -> bool:
         """Whether an unroll begun now could be trained on."""
-        return self._columns_waiting() < self._width and self._at_learner <= self._lag
+        return self._columns < self._width and self._at_learner <= self._lag
 
     def order(self, ticket: int) -> None:
         if ticket != self._ticket:  # The learner has given up the earlier orders.
@@ -51,20 +52,19 @@ class Pool:
             return False
         if len(piece.columns):
             self._waiting.append(piece)
+            self._columns += len(piece.columns)
             self._fill_orders()
         return True
-
-    def _columns_waiting(self) -> int:
-        return sum(len(piece.columns) for piece in self._waiting)
 
     def _is_stale(self, piece: Piece, updates_ahead: int = 0) -> bool:
         return self.version + updates_ahead - piece.unroll.version > self._lag
 
     def _fill_orders(self) -> None:
-        while self._orders and self._columns_waiting() >= self._width:
+        while self._orders and self._columns >= self._width:
             # A chunk is as old as its oldest column, so one slow client could spoil the others' steps.
             if stale := [piece for piece in self._waiting if self._is_stale(piece, self._at_learner)]:
                 self._drop(stale)
+                self._columns -= sum(len(piece.columns) for piece in stale)
                 self._waiting = collections.deque(
                     piece for piece in self._waiting if not self._is_stale(piece, self._at_learner)
                 )
@@ -81,6 +81,7 @@ class Pool:
                 self._waiting.appendleft(Piece(unroll, columns[missing:]))
             pieces.append(Piece(unroll, columns[:missing]))
             missing -= len(pieces[-1].columns)
+        self._columns -= self._width
         pieces.sort(key=lambda piece: piece.unroll.place or ())
 
         # Replay takes consecutive numbers to mean that each column goes on where it left off.

@@ -28,7 +28,7 @@ class Simulators(Service):
             async for request in requests:
                 if request.step != (step := next(steps)):
                     raise OutOfOrder(f"step is {request.step}, but the stream's next is {step}.")
-                observed = self._read(request, stream and stream.latest)
+                observed = self._read(request, stream.latest if stream else None)
                 if stream is None:
                     stream, epsilon_exponents = self._admit(observed)
                 elif unroll := stream.observe(observed):

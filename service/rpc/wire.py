@@ -1,5 +1,6 @@
 """The arrays of one run's messages: describes them, checks those that come, and writes those that go."""
 
+import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -63,7 +64,7 @@ class Wire:
     def masks(self, request: Any, needs_action: np.ndarray) -> np.ndarray:
         shape = (*needs_action.shape, self.spec.mask_size)
         if not request.HasField("action_mask"):
-            return np.ones(shape, bool)
+            return _all_legal(shape)
         masks = read(request, "action_mask", bool, shape)
         if masks.size:
             forbid("action_mask", self.spec.without_choice(masks) & needs_action, "allows no action")
@@ -105,15 +106,22 @@ def checked(message: pb.Array, field: str, dtype: Any, shape: Shape) -> np.ndarr
     if array.shape != shape and not _fits(array.shape, shape):
         wanted = ", ".join("N" if size is None else str(size) for size in shape)
         raise UsageError(f"{field} has shape {list(array.shape)}, but must have [{wanted}].")
-    # The square of a larger number would overflow the normaliser for good.
-    if array.dtype.kind == "f" and not np.abs(array).max(initial=0) < UNBOUNDED:
+    # The square of a larger number would overflow the normaliser for good. vdot clears most arrays quickly.
+    if array.dtype.kind == "f" and not np.vdot(array, array) < UNBOUNDED:
         forbid(field, ~(np.abs(array) < UNBOUNDED), f"holds NaN, infinity or a size of {UNBOUNDED:g} or more")
     return array
 
 
 def forbid(field: str, flags: np.ndarray, problem: str, kind: type[UsageError] = UsageError) -> None:
-    if flags.any():
+    if np.count_nonzero(flags):  # Several times quicker than any().
         raise kind(f"{field} {problem} at {np.argwhere(flags)[0].tolist()}.")
+
+
+@functools.lru_cache(maxsize=64)
+def _all_legal(shape: tuple[int, ...]) -> np.ndarray:
+    masks = np.ones(shape, bool)
+    masks.flags.writeable = False
+    return masks
 
 
 def _fits(shape: tuple[int, ...], wanted: Shape) -> bool:
