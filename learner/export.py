@@ -1,5 +1,6 @@
 """Writes a trained policy as a model that runs without Greenroom, from raw observations to actions."""
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Callable
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from greenroom.core.config import validate
-from greenroom.core.errors import UsageError, suggest
+from greenroom.core.errors import UsageError, missing_extra, suggest
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec
@@ -19,6 +21,7 @@ from greenroom.learner.graphs import Graphs
 from greenroom.learner.learner import Learner
 
 ONNX_OPSET = 17
+LACKS_OPERATION = "lacks an operation of this network; --format savedmodel has them all."
 
 
 def write(checkpoint: Checkpoint, format: str, out: Path, best: bool = False, mask: bool = True) -> str:
@@ -103,17 +106,24 @@ def _litert(function: Any, path: Path) -> None:
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
         [function.get_concrete_function()], tf.Module()
     )
-    with native_logs_hidden():
+    with native_logs_hidden(), contextlib.suppress(ConverterError):
         path.write_bytes(converter.convert())
+        return
+    raise UsageError(f"LiteRT {LACKS_OPERATION}")
 
 
 def _onnx(function: Any, path: Path) -> None:
     try:
+        import onnx
         import tf2onnx
     except ImportError:
-        raise UsageError("ONNX needs tf2onnx. In Greenroom's folder run: pip install '.[onnx]'") from None
+        raise missing_extra("Export to ONNX", "onnx") from None
     with native_logs_hidden():
         model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=ONNX_OPSET)
+    try:
+        onnx.checker.check_model(model)  # tf2onnx copies what it cannot convert, and only logs that.
+    except onnx.checker.ValidationError as error:
+        raise UsageError(f"ONNX {LACKS_OPERATION} {str(error).splitlines()[0]}") from None
     path.write_bytes(model.SerializeToString())
 
 
