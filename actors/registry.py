@@ -52,7 +52,9 @@ def wrapped(registration: EnvSpec, config: Config) -> EnvSpec:
         return registration
     if registration.entry_point is None:
         raise UsageError(f"{config.env} steps only in batches, so it cannot take wrappers.")
-    entries = [{entry: {}} if isinstance(entry, str) else entry for entry in config.wrappers]
+    entries: list[dict[str, Any]] = [
+        {entry: {}} if isinstance(entry, str) else entry for entry in config.wrappers
+    ]
     wrappers = [
         (own_code.load(name, "wrappers"), kwargs) for entry in entries for name, kwargs in entry.items()
     ]

@@ -221,6 +221,14 @@ def group_of(setting: str) -> str:
     return cast(dict[str, str], SETTINGS[setting].json_schema_extra)["group"]
 
 
+def default_text(setting: str) -> str:
+    """The default as one would type it, or nothing if there is none."""
+    default = SETTINGS[setting].default
+    if isinstance(default, tuple):
+        return " ".join(map(str, default))
+    return "" if default in (None, {}) else str(default).lower()
+
+
 def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:
     """Spells the keys as config.yaml does: num-envs as num_envs, and Python's lambda_ as lambda."""
     spelled: dict[str, Any] = {}

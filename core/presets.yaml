@@ -61,6 +61,9 @@
 - when: {algo: [a2c, impala], env: [CartPole-v*]}
   set: {steps: 9.9e5, unroll_length: 32, discount: 0.995, learning_rate: 1.2e-3, entropy_cost: 0.02}
 
+- when: {algo: [retrace], env: [CartPole-v*], memory: [none]}
+  set: {steps: 6e5, replay_size: 6e5, hidden: [64, 64], activation: relu, discount: 0.98, learning_rate: 2e-3}
+
 - when: {env: [Acrobot-v*]}
   set: {steps: 4e5}
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import greenroom
 from greenroom.core import yaml_files
-from greenroom.core.config import SETTINGS, group_of
+from greenroom.core.config import SETTINGS, default_text, group_of
 from greenroom.core.errors import GreenroomError, UsageError, suggest
 from greenroom.rpc import commands as commands_over_grpc
 
@@ -112,8 +112,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) 
             r"'(\w+)'", str(field.annotation) if "Literal" in str(field.annotation) else ""
         ):
             options["metavar"] = "|".join(choices)
-        default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = "" if field.is_required() or default in (None, "", {}) else f" [{default}]"
+        shown = f" [{default_text(name)}]" if default_text(name) else ""
         groups[group].add_argument(
             _flag(name), help=f"{field.description}{shown}".replace("%", "%%"), **options
         )

@@ -1,0 +1,38 @@
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_references_are_those_of_the_code():
+    for path, text in runpy.run_path(ROOT / "scripts/make_reference.py")["pages"]().items():
+        assert path.read_text() == text, "run scripts/make_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_the_commands_of_the_readme_work(tmp_path):
+    commands = re.findall(r"^scripts/run (greenroom [^#\n]*)", PAGES[0].read_text(), re.M)
+    assert len(commands) >= 3
+    outputs = ""
+    for command in commands:
+        result = subprocess.run(
+            [sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        outputs += result.stdout
+    assert "Reached the target return" in outputs
+    assert float(re.search(r"Mean return ([\d.]+) ±", outputs)[1]) >= 475
+    assert (tmp_path / "plot.png").exists()
