@@ -54,7 +54,7 @@ class OnRay(Placement):
             environment["HOME"] = str(Path.home())
             import_paths = [str(Path(path).resolve()) for path in sys.path]
         # A namespace of its own frees the name of a part that is being replaced, or that another run has.
-        host = ray.remote(HOSTS[role]).options(
+        host: Any = ray.remote(HOSTS[role]).options(
             name=name, namespace=f"greenroom-{secrets.token_hex(6)}", enable_task_events=False, **options
         )
         part = RayPart(name, host.remote(name, environment, import_paths))

@@ -12,11 +12,14 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
+import psutil
 import ray
 from ray._private import ray_constants, services
 
+from greenroom import reaper
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 
@@ -40,7 +43,8 @@ def private_ray(config: Config) -> Iterator[Login]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
         }
         # Ray reads these two when it is imported, which the caller may have done already.
-        constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        constants: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        not_rays = _descendants()
         try:
             with mock.patch.dict(os.environ, environment), mock.patch.multiple(ray_constants, **constants):
                 context = ray.init(
@@ -49,7 +53,8 @@ def private_ray(config: Config) -> Iterator[Login]:
                     include_dashboard=config.dashboard,
                     logging_level=logging.ERROR,
                 )
-            yield _address(context), _token()
+            with reaper.watching(_descendants() - not_rays, home):
+                yield _address(context), _token()
         finally:
             ray.shutdown(wait_for_processes=True)
 
@@ -79,6 +84,10 @@ def cluster(address: str) -> Iterator[Login]:
         yield _address(context), None
     finally:
         ray.shutdown()
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
 def _address(context: ray._private.worker.BaseContext) -> str | None:
