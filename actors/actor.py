@@ -15,7 +15,8 @@ from greenroom.actors.randomness import draw_noise, streams
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Chunk, blank
+from greenroom.core.quiet import native_logs_hidden
+from greenroom.core.rollout import Chunk, blank, store_rewards, store_states
 from greenroom.core.spec import Arrays
 from greenroom.core.weights import Example, Graph, Weights
 
@@ -30,7 +31,8 @@ class Actor:
         self._config, self._index = config, index
         self._width = config.num_envs // config.actors
         first_seed, self._random = streams(config.seed, generation, index, self._width)
-        self._envs = environments.make(registration, config, self._width, first_seed)
+        with native_logs_hidden():  # The probe has shown the simulator's banner once already.
+            self._envs = environments.make(registration, config, self._width, first_seed)
         self.spec = self._envs.spec
         self._heads = Heads(config, self.spec).count
         self._episodes = EpisodeCounter(self._width, len(self.spec.components))
@@ -62,11 +64,9 @@ class Actor:
         terminated = np.empty((steps, width), bool)
         # By state: whether it is an episode's last, so that its step only resets, and whether it holds NaN.
         ended, unreadable = np.zeros((2, steps + 1, width), bool)
-        state_stores = (rollout.frames[0][-steps - 1 :],) if self._frames else rollout.states
 
         def record_state(t: int) -> None:
-            for store, state in zip(state_stores, self._states, strict=True):
-                store[t] = state[:, -1] if self._frames else state
+            store_states(rollout, t, self._states)
             ended[t] = self._ended
             if self._masks is not self._all_legal:
                 rollout.masks[t] = self._masks
@@ -99,7 +99,7 @@ class Actor:
         voided = played & _voided(unreadable, rewards)
         rewards = np.where(np.isfinite(rewards) & played[..., None], rewards, 0)
         episodes = self._episodes.add(rewards, played, ended[1:])
-        rollout.rewards[:] = rewards.clip(-1, 1) if self._config.clip_rewards else rewards
+        store_rewards(rollout, rewards, self._config)
         rollout.discounts[:], rollout.weights[:] = ~terminated, played & ~voided
         if self._frames:
             self._frames.complete(rollout, resets=ended[:-1])

@@ -9,7 +9,7 @@ from greenroom.actors.episodes import EpisodeCounter
 from greenroom.actors.frames import FrameHistory
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Episodes, Rollout, blank
+from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
 from greenroom.core.spec import Arrays, Spec
 
 
@@ -102,17 +102,3 @@ class Stream:
         if not is_last:
             self._begin()
         return unroll
-
-
-def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
-    """Of a stack of frames it stores only the newest, and leaves the rest to a FrameHistory."""
-    if rollout.frames:
-        (frames,), (stacks,) = rollout.frames, states
-        frames[-len(rollout.masks) :][time] = stacks.take(-1, axis=stacks.ndim - frames.ndim + 1)
-    else:
-        for store, state in zip(rollout.states, states, strict=True):
-            store[time] = state
-
-
-def store_rewards(rollout: Rollout, rewards: np.ndarray, config: Config) -> None:
-    rollout.rewards[:] = rewards.clip(-1, 1) if config.clip_rewards else rewards

@@ -32,7 +32,7 @@
   set: {hidden: [64], learning_rate: 3e-3, discount: 0.98}
 
 - when: {algo: [ddpg]}
-  set: {num_envs: 16, unroll_length: 2, hidden: [128, 128], activation: relu, learning_rate: 1e-3,
+  set: {num_envs: 32, unroll_length: 2, hidden: [128, 128], activation: relu, learning_rate: 1e-3,
         max_gradient_norm: 100, replay_size: 1e6, replay_start: 5000, replay_ratio: 64, priority_exponent: 0,
         target_rate: 0.05, epsilon_end: 0.2, lambda: 0.3}
 
@@ -74,7 +74,7 @@
   set: {steps: 4e5, discount: 0.95, learning_rate: 1e-3}
 
 - when: {algo: [ddpg], env: [Pendulum-v*]}
-  set: {steps: 4e4, discount: 0.98}
+  set: {steps: 4e4, actors: 1, discount: 0.98}
 
 - when: {algo: [ppo], env: [LunarLander-v*]}
   set: {steps: 6e5, discount: 0.997, lambda: 0.97, epochs: 6, minibatches: 8}
@@ -90,4 +90,4 @@
   set: {hidden: [128, 128], activation: relu, discount: 0.98, lambda: 0.92}
 
 - when: {algo: [ddpg], env: [HalfCheetah-v*]}
-  set: {steps: 2.5e5, discount: 0.98, replay_start: 1e4, epsilon_end: 0.3}
+  set: {steps: 2.5e5, actors: 1, num_envs: 64, discount: 0.98, replay_start: 1e4, epsilon_end: 0.3}

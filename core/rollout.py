@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from greenroom.core.spec import Spec
+from greenroom.core.config import Config
+from greenroom.core.spec import Arrays, Spec
 
 
 class Rollout(NamedTuple):
@@ -67,6 +68,20 @@ def blank(spec: Spec, steps: int, width: int, heads: int, memory_size: int) -> R
         memory=np.zeros((1, width, memory_size), np.float32),
         frames=frames,
     )
+
+
+def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
+    """Of a stack of frames it stores only the newest, and leaves the rest to a FrameHistory."""
+    if rollout.frames:
+        (frames,), (stacks,) = rollout.frames, states
+        frames[-len(rollout.masks) :][time] = stacks.take(-1, axis=stacks.ndim - frames.ndim + 1)
+    else:
+        for store, state in zip(rollout.states, states, strict=True):
+            store[time] = state
+
+
+def store_rewards(rollout: Rollout, rewards: np.ndarray, config: Config) -> None:
+    rollout.rewards[:] = rewards.clip(-1, 1) if config.clip_rewards else rewards
 
 
 def join(rollouts: Sequence[Rollout], concatenate: Callable[..., Any] = np.concatenate) -> Rollout:

@@ -23,7 +23,8 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
     settings = preset(validate(given), spec) | dict(given)
     config = validate(settings)
     if config.grpc_port is not None:
-        given = {"mode": "async", **({} if config.env else {"actors": 0}), **given}
+        # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
+        given = {"mode": "async", "lag": 16, **({} if config.env else {"actors": 0}), **given}
         if config.replay_size and config.memory:  # A chunk from many clients does not go on from the last.
             given = {"burn_in": False, **given}
         settings |= given

@@ -84,11 +84,14 @@ def time_tensorflow() -> None:
 
 def save(folder: Path, names: list[str]) -> None:
     import stablehlo
+    import tensorflow as tf
 
     for name in names:
         learner, update, arguments = product_update(CASES[name])
+        # The program is the GPU's, and the result to match is from the CPU, which convolves without XLA.
+        on_cpu = tf.function(update.python_function, jit_compile=not name.startswith("pong"), autograph=False)
         with mock.patch("greenroom.losses.scan._cpu_only", return_value=False):
-            stablehlo.save(update, arguments, folder / name)
+            stablehlo.save(mock.Mock(wraps=update, side_effect=on_cpu), arguments, folder / name)
         (after,) = np.load(folder / name / "outputs.npz").values()
         change = np.linalg.norm(after[: len(learner.vector)] - learner.vector) / np.linalg.norm(after)
         (folder / name / "change.json").write_text(json.dumps(float(change)))

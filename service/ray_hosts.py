@@ -88,7 +88,9 @@ class RayPart(Part):
 
         def settle(call: Future) -> None:
             if error := call.exception():
-                answer.set_exception(PartDied(f"{self.name} died. {str(error).strip().splitlines()[-1]}"))
+                # Ray goes on to list every cause that a death can have.
+                cause = str(error).strip().splitlines()[-1].partition(" Worker exit detail")[0]
+                answer.set_exception(PartDied(f"{self.name} died ({cause.rstrip('.')})."))
             elif isinstance(call.result(), GreenroomError):
                 answer.set_exception(call.result())
             else:

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 import numpy as np
 
 from greenroom.actors.frames import FrameHistory
-from greenroom.actors.streams import Unroll, store_rewards, store_states
+from greenroom.actors.streams import Unroll
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Episodes, Rollout, blank
+from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
 from greenroom.protos import codec
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.exchange import Service
