@@ -32,6 +32,8 @@ over_ssh() {
     cat "$node_functions"
     # shellcheck disable=SC2016 # The other machine expands it.
     printf 'PATH=%q:$PATH\n' "${GREENROOM_REMOTE_BIN:-$(dirname "$(command -v ray)")}"
+    # A host may serve several clusters, and each must stop only its own nodes.
+    echo "GREENROOM_CLUSTER_DIR=~/.greenroom/worker-of-$(node_folder | cksum | tr ' ' -)"
     printf '%q ' "$@"
   } | "${ssh[@]}" -o BatchMode=yes -o ConnectTimeout=10 -- "$host" bash -s
 }
