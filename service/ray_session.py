@@ -40,6 +40,7 @@ def private_ray(config: Config) -> Iterator[Login]:
             "PYTHONUSERBASE": site.getuserbase(),  # Packages installed under the real home stay importable.
             "RAY_AUTH_TOKEN": _token(),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # Or the learner would give way to the dashboard.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
         }
         # Ray reads these two when it is imported, which the caller may have done already.

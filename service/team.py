@@ -68,7 +68,7 @@ class Team:
             self._fill(seat)
         if not concurrent.futures.wait([self.learner.placing], self._config.cluster_timeout).done:
             raise RunError(
-                f"The cluster had no free GPU for the learner in {self._config.cluster_timeout:g} s."
+                f"The cluster had no GPU or no room for the learner in {self._config.cluster_timeout:g} s."
             )
         self._graph, self._example, device = self.learner.ask("introduce")
 
