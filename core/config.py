@@ -238,7 +238,9 @@ def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:
             raise UsageError(f"Unknown setting {key!r}.{suggest(name, SETTINGS)}")
         if name in spelled:
             raise UsageError(f"The setting {name!r} is given twice.")
-        spelled[name] = value
+        # A heading whose entries are all commented out reads as null.
+        is_emptied = value is None and SETTINGS[name].default in ({}, ())
+        spelled[name] = SETTINGS[name].default if is_emptied else value
     return spelled
 
 

@@ -1,6 +1,5 @@
 """The learner's side of the loop: takes chunks, updates, and hands out weights and orders."""
 
-import collections
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from greenroom.core.config import Config
-from greenroom.core.errors import RunError
 from greenroom.core.rollout import Chunk, Rollout
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Example, Graph, Order, Weights
@@ -18,10 +16,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.learner import Learner
 from greenroom.learner.progress import Progress
 from greenroom.learner.replay import Replay, Sample
-
-MOST_BAD_SHARE = 0.01
-BAD_STEP_HORIZON = 10_000
-MOST_SKIPPED_IN_A_ROW = 10
+from greenroom.learner.tally import Tally
 
 Publish = Callable[[Weights | None, list[Order]], None]
 
@@ -54,14 +49,8 @@ class Trainer:
         self._graphs, self._example = export(self._learner)
 
         self._outcome: str | None = None
-        self._figures: list[np.ndarray] = []
-        self._lags: list[int] = []
-        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._tally = Tally()
         self._idle_since: float | None = None
-        self._slowest_rollout_seconds = 0.0
-        self._recent_bad_steps = 0.0
-        self._last_bad_step: str | None = None
-        self._skipped_in_a_row = 0
 
     def introduce(self) -> tuple[Graph, Example, str]:
         """What actors need before their first order, and what the learner runs on."""
@@ -91,15 +80,16 @@ class Trainer:
 
     def receive(self, chunk: Chunk, ticket: int) -> None:
         began = time.perf_counter()
-        self._seconds["learner_waiting"] += began - (self._idle_since or began)
-        for phase, seconds in chunk.seconds.items():
-            self._seconds[phase] += seconds
-        working = sum(seconds for phase, seconds in chunk.seconds.items() if phase != "actor_waiting")
-        self._slowest_rollout_seconds = max(self._slowest_rollout_seconds, working)
+        compiling = self._learner.compile_seconds
+        self._tally.seconds["learner_waiting"] += began - (self._idle_since or began)
+        self._tally.note_arrival(chunk)
         self._intake.add(chunk, ticket, self._progress.updates)
         self._advance()
         self._idle_since = time.perf_counter()
-        self._seconds["update"] += self._idle_since - began
+        self._tally.seconds["compiling"] = self._learner.compile_seconds
+        self._tally.seconds["update"] += (
+            self._idle_since - began - (self._learner.compile_seconds - compiling)
+        )
 
     def stop(self) -> None:
         self._outcome = self._outcome or "stopped"
@@ -113,7 +103,7 @@ class Trainer:
         progress = self._progress
         *returns, length = progress.window.mean(axis=0).tolist() if len(progress.window) else [None]
         scheduled = schedules.scheduled(self._config, progress.env_steps)
-        compiling = self._learner.compile_seconds
+        noted, figures = self._tally.take()
         record = {
             "env_steps": progress.env_steps,
             "updates": progress.updates,
@@ -125,20 +115,15 @@ class Trainer:
             "weights_version": progress.updates,
             "learning_rate": self._config.learning_rate * scheduled["learning_rate_factor"],
             "bad_steps": progress.bad_steps,
-            "last_bad_step": self._last_bad_step,
             "dropped_steps": self._intake.dropped_steps,
             "skipped_updates": progress.skipped_updates,
-            "slowest_rollout_seconds": self._slowest_rollout_seconds,
             "lag_limit": self._config.lag,
-            "seconds": self._seconds
-            | {"update": self._seconds["update"] - compiling, "compiling": compiling},
+            **noted,
         }
         if self._replay:
             record |= {"replay_steps": self._replay.size, "epsilon": scheduled["epsilon"]}
-        if self._figures:
-            record |= self._learner.name_figures(np.mean(self._figures, axis=0))
-            record["policy_lag"] = float(np.mean(self._lags))
-            self._figures, self._lags = [], []
+        if figures is not None:
+            record |= self._learner.name_figures(figures)
         return record
 
     def checkpoint(self) -> Checkpoint:
@@ -168,8 +153,8 @@ class Trainer:
         progress, config = self._progress, self._config
         for chunk in batch:
             progress.add(chunk.episodes)
-            self._lags.append(progress.updates - chunk.version)
-            self._count_bad_steps(chunk)
+            progress.bad_steps += int(chunk.bad_steps.sum())
+            self._tally.note_use(chunk, progress.updates)
         # A few lucky first episodes must not set a record that a full window can never beat.
         score = progress.return_mean(self._component_weights) if progress.is_window_full else None
         if score is not None and (progress.best_return is None or score >= progress.best_return):
@@ -207,28 +192,9 @@ class Trainer:
         """Returns the errors of replayed unrolls, unless the update was left out."""
         result = self._learner.update(batch, self._progress.updates, self._progress.env_steps, importance)
         self._progress.updates += 1
-        if result is not None:
-            self._figures.append(result.figures)
-            self._skipped_in_a_row = 0
-            return result.priorities
-        self._progress.skipped_updates += 1
-        self._skipped_in_a_row += 1
-        if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
-            raise RunError(
-                f"{self._skipped_in_a_row} updates in a row were not finite, and were left out. "
-                "Look for huge observations or rewards, or lower learning_rate."
-            )
-        return None
-
-    def _count_bad_steps(self, chunk: Chunk) -> None:
-        count, steps = int(chunk.bad_steps.sum()), chunk.rollout.weights.size
-        self._progress.bad_steps += count
-        horizon = max(BAD_STEP_HORIZON, steps)
-        self._recent_bad_steps = self._recent_bad_steps * (1 - steps / horizon) + count
-        if count:
-            self._last_bad_step = f"environment {chunk.bad_steps.argmax()} of actor {chunk.actor}"
-        if self._recent_bad_steps > MOST_BAD_SHARE * horizon:
-            raise RunError(
-                f"Over {MOST_BAD_SHARE:.0%} of recent steps had a NaN or infinite observation or reward, "
-                f"most lately in {self._last_bad_step}."
-            )
+        if result is None:
+            self._progress.skipped_updates += 1
+            self._tally.note_skipped_update()
+            return None
+        self._tally.note_update(result.figures)
+        return result.priorities

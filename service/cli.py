@@ -1,6 +1,7 @@
 """The `greenroom` command."""
 
 import argparse
+import io
 import json
 import re
 import signal
@@ -29,6 +30,8 @@ class Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     sys.path.append(str(Path.cwd()))  # For --env module:Name-v0 with the module in the working folder.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         known, unknown = _parser().parse_known_args(arguments)
         for word in unknown:
@@ -102,6 +105,8 @@ def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) 
         group = group_of(name)
         groups[group] = groups.get(group) or parser.add_argument_group(group)
         options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
+        if field.default is None:  # So that a flag can undo a file's setting, or a resumed run's.
+            options["type"] = lambda text: None if text == "none" else text
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         elif typing.get_origin(field.annotation) is tuple:

@@ -48,7 +48,7 @@ class Team:
             Seat(index) for index in range(self._config.actors + (self._config.grpc_port is not None))
         ]
         self._parts: list[Part] = []
-        self._last_staffed = time.monotonic()
+        self._last_staffed = self._next_check = time.monotonic()
         self.slowest_rollout_seconds = 0.0
         self.restarts = {"actor": 0, "server": 0}
         self.gateway_address: str | None = None
@@ -90,12 +90,15 @@ class Team:
 
     def tend(self) -> None:
         """Replaces what has failed and sets new actors to work. Raises the learner's error, or its death."""
-        if self._learner_health.done():
+        is_check_due = time.monotonic() >= self._next_check
+        if is_check_due:
+            self._next_check = time.monotonic() + SECONDS_BETWEEN_CHECKS
+        if is_check_due and self._learner_health.done():
             self._learner_health.result()
             self._learner_health = self.learner.health()
         self._tend_seats()
         try:
-            if self._server_health.done():
+            if is_check_due and self._server_health.done():
                 self._server_health.result()
                 self._server_health = self._server.health()
             joining = [seat for seat in self._seats if seat.stage == "ready"]

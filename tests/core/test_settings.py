@@ -21,6 +21,7 @@ CLEAN = (
         CLEAN.replace("\n", "  # why\r\n").encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"{CLEAN}env_kwargs:\n#  size: 3\n".encode(),
         f"# a run\n---\n{CLEAN}\n\n".encode(),
     ],
 )

@@ -41,6 +41,13 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(run_dir):
     )
 
 
+def test_none_unsets_what_a_file_has_set(tmp_path, capsys):
+    (tmp_path / "c.yaml").write_text("env: CartPole-v1\nstop_at_return: 5\nmemory: gru")
+    cli.main(["config", "--config", str(tmp_path / "c.yaml"), "--stop-at-return", "none", "--memory", "none"])
+    shown = yaml_files.parse(capsys.readouterr().out, "the output")
+    assert shown["stop_at_return"] is shown["memory"] is None
+
+
 def test_eval_prints_one_json_object(run_dir, capsys):
     cli.main(["eval", str(run_dir), "--episodes", "19", "--json"])
     result = json.loads(capsys.readouterr().out)
