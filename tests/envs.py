@@ -73,10 +73,10 @@ class Counting(Tiny):
 
 @registered
 class Endless(Counting):
-    """One state for ever, so its value is 1 / (1 - γ) however often a time limit cuts in."""
+    """Shows only noise, and every state's value is r / (1 - γ) however often a time limit cuts in."""
 
     def observe(self):
-        return np.float32([0])
+        return self.np_random.random(1, np.float32)
 
 
 @registered

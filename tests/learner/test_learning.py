@@ -34,7 +34,7 @@ def test_k_heads_learn_k_known_values(train, algo):
     heads = {"discount": [0.5, 0.8, 0.9], "lambda_": [0.5, 0.9, 1.0], "value_scale": [1, 0.5, 2]}
     sizes = {"steps": 30_000, "num_envs": 4, "unroll_length": 12}
     result = train("envs:Endless-v0", algo=algo, env_kwargs=rewards, **QUICK | heads | sizes)
-    np.testing.assert_allclose(result.policy.value([0.0]), [2, -1000, 0.1], rtol=0.02)
+    np.testing.assert_allclose(result.policy.value([0.5]), [2, -1000, 0.1], rtol=0.02)
     assert result.history[-1]["return_component"] == pytest.approx(
         {"reward_0": 5, "reward_1": -1000, "reward_2": 0.05}
     )
@@ -60,7 +60,7 @@ def test_reward_weights_set_the_trade_off(train, algo, weights, best):
 def test_a_nested_observation(train, algo):
     settings = REPLAYING if algo in ("dqn", "retrace") else QUICK | {"steps": 30_000}
     if algo in ("a2c", "impala"):  # They take one gradient step for each batch.
-        settings = settings | {"unroll_length": 4, "steps": 50_000, "discount": 0.5}
+        settings = settings | {"unroll_length": 4, "steps": 50_000, "discount": 0.2, "activation": "relu"}
     assert score(train("envs:Nested-v0", algo=algo, ignore_keys=["note"], **settings)) >= 3.9
 
 
