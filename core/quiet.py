@@ -10,6 +10,8 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def native_logs_hidden() -> Iterator[None]:
     """Holds back what is written to standard error, and shows it only if the block fails."""
+    # TensorFlow reads this when it loads. It logs harmless fallbacks as errors, and raises the real ones.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:

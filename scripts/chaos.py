@@ -38,9 +38,7 @@ def recover(run: Command, kind: str, chance: random.Random) -> float | None:
     def is_back() -> bool:
         last = run.history()[-1:]
         return any(
-            record["restarts"][kind] > restarts
-            and record["live_actors"] == ACTORS
-            and record["steps_per_second"] > 0
+            record["restarts"][kind] > restarts and record["live_actors"] == ACTORS and "loss" in record
             for record in last
         )
 

@@ -163,7 +163,7 @@ def _evaluate(as_json: bool = False, **options: Any) -> None:
     else:
         print(
             "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
-            "over {episodes} episodes of {episode_length:.0f} steps on average.".format(**result)
+            "in {episodes} episode(s), of {episode_length:.0f} steps on average.".format(**result)
         )
         if "video" in options:
             print(f"Wrote {options['video']}")

@@ -31,7 +31,7 @@ FAMILIES = {
     "env_steps": Family("Real environment transitions trained on.", is_counter=True),
     "updates": Family("Learner updates.", is_counter=True),
     "episodes": Family("Episodes ended.", is_counter=True),
-    "steps_per_second": Family("Transitions trained on each second, since the last record."),
+    "steps_per_second": Family("Transitions trained on each second, over the last five records."),
     "return_mean": Family("Mean weighted return of the last 100 episodes."),
     "return_best": Family("The highest return_mean of a full window."),
     "eval_return": Family("Mean return of the latest 10 greedy episodes, played beside training."),

@@ -89,7 +89,6 @@ def load_tensorflow(learning: Job | None = None) -> None:
     threads = _learner_threads(learning.spec, learning.config) if learning else 0
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     with native_logs_hidden():
         import tensorflow as tf
 

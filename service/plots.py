@@ -35,7 +35,7 @@ def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
     figure = Figure((4.5 * columns, 3 * rows + 0.3 * len(groups)), layout="constrained")
     lines = {}
     for place, name in enumerate(sorted(names, key=lambda name: name.startswith("loss/")), 1):
-        axes = figure.add_subplot(rows, columns, place, xlabel="steps")
+        axes = figure.add_subplot(rows, columns, place, xlabel="steps", sharex=next(iter(figure.axes), None))
         axes.set_title(name, parse_math=False)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for colour, (label, runs) in enumerate(curves.items()):

@@ -1,5 +1,6 @@
 """Keeps a run's work: its checkpoints and its lines of metrics."""
 
+import collections
 import sys
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from greenroom.run_folder import RunFolder
 from greenroom.team import Team
 
 SECONDS_BETWEEN_RECORDS = 1.0
+RECORDS_IN_RATE = 5  # An update can take longer than the time between records.
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 MOST_CHECKPOINT_SHARE = 0.02
 MOST_DROPPED_SHARE = 0.25
@@ -33,7 +35,7 @@ class Recorder:
 
     def begin(self, team: Team, env_steps: int) -> None:
         """Makes the folder one that can be resumed, before any work is done."""
-        self._last_record = (time.monotonic(), env_steps)
+        self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
         self._folder.rewind_metrics(env_steps)
         self._write_checkpoint(team)
         self._folder.write_config(self._config)
@@ -55,7 +57,7 @@ class Recorder:
 
     @property
     def is_record_due(self) -> bool:
-        return time.monotonic() >= self._last_record[0] + SECONDS_BETWEEN_RECORDS
+        return time.monotonic() >= self._marks[-1][0] + SECONDS_BETWEEN_RECORDS
 
     @property
     def is_checkpoint_due(self) -> bool:
@@ -63,8 +65,8 @@ class Recorder:
 
     def record(self, team: Team, eval_return: float | None = None) -> dict[str, Any]:
         report = team.learner.ask("report")
-        now, (then, steps_then) = time.monotonic(), self._last_record
-        self._last_record = (now, report["env_steps"])
+        now, (then, steps_then) = time.monotonic(), self._marks[0]
+        self._marks.append((now, report["env_steps"]))
         team.slowest_rollout_seconds = report.pop("slowest_rollout_seconds")
         if source := report.pop("last_bad_step"):
             self._say_once(
