@@ -24,7 +24,7 @@ def _several(value: Any) -> Any:
 
 
 def _path_text(value: Any) -> Any:
-    return str(value) if isinstance(value, os.PathLike | int) else value
+    return os.path.expanduser(str(value)) if isinstance(value, str | os.PathLike | int) else value  # noqa: PTH111
 
 
 def _wrapper(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Runs the workloads on Greenroom and on its peers in one go, and prints the table for docs/results.md.
+"""Runs the workloads on Greenroom and on its peers in one go, and prints the table for docs/speed.md.
 
 Greenroom runs as users get it: from the command line, on a private Ray, with its dashboard, metrics and
 checkpoints on. Each peer has a virtual environment of its own under --peers, which is made if it is missing.
@@ -56,6 +56,16 @@ def greenroom_rate(workload: dict[str, Any], seconds: float) -> float:
     return (last["env_steps"] - first["env_steps"]) / (last["time_s"] - first["time_s"])
 
 
+def greenroom_seconds_to_solve(seed: int, *flags: str) -> float:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        training(folder, "--env", "CartPole-v1", "--stop-at-return", 475, "--seed", seed, *flags) as run,
+    ):
+        run.process.wait()
+        last = run.history()[-1]
+    return last["time_s"] if last["return_mean"] >= 475 else float("inf")
+
+
 def report_memory(run: Command) -> None:
     megabytes = {}
     for process in run.family():
@@ -67,7 +77,7 @@ def report_memory(run: Command) -> None:
     )
 
 
-def peer_rate(peer: str, folder: Path, workload: dict[str, Any], seconds: float) -> float:
+def peer_figure(peer: str, folder: Path, workload: dict[str, Any], seconds: float) -> float:
     name, packages, (script, *arguments) = PEERS[peer]
     python = folder / name / "bin/python"
     if not python.exists():
@@ -79,36 +89,61 @@ def peer_rate(peer: str, folder: Path, workload: dict[str, Any], seconds: float)
         "seconds": seconds,
     }
     command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
+    began = time.time()
     result = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     )
     if result.returncode:
         sys.exit(result.stderr)
-    return json.loads(result.stdout.splitlines()[-1])
+    figure = json.loads(result.stdout.splitlines()[-1])
+    return figure if "pool" in workload else figure - began
+
+
+def throughput_row(name: str, options: argparse.Namespace) -> list[str]:
+    peers = [peer for peer in options.against if peer != "RLlib" or name == "W1"]
+    workload, rates = WORKLOADS[name], {system: [] for system in ("Greenroom", *peers)}
+    for _ in range(options.repeats):
+        rates["Greenroom"].append(greenroom_rate(workload, options.seconds))
+        for peer in peers:
+            rates[peer].append(peer_figure(peer, options.peers, workload, options.seconds))
+    print(name, {system: list(map(round, found)) for system, found in rates.items()}, file=sys.stderr)
+    own, *others = map(statistics.median, rates.values())
+    cells = {peer: f"{rate:,.0f} ({own / rate:.2f}×)" for peer, rate in zip(peers, others, strict=True)}
+    return [
+        f"{name} {workload['env']}, steps/s",
+        f"**{own:,.0f}**",
+        *(cells.get(p, "") for p in options.against),
+    ]
+
+
+def solving_rows(options: argparse.Namespace) -> list[list[str]]:
+    repeats, task = range(options.repeats), {"env": "CartPole-v1"}
+    peers = {
+        peer: statistics.median(peer_figure(peer, options.peers, task, 0) for _ in repeats)
+        for peer in options.against
+        if peer != "RLlib"
+    }
+    rows = []
+    for label, flags in (("on Ray", ()), ("with `--serial`", ("--serial",))):
+        own = statistics.median(greenroom_seconds_to_solve(seed, *flags) for seed in repeats)
+        cells = [f"{peers[p]:.1f} ({peers[p] / own:.2f}×)" if p in peers else "" for p in options.against]
+        rows.append([f"W4 seconds to 475, {label}", f"**{own:.1f}**", *cells])
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="Of W1, W2 and W3.")
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "W4"], help="Of W1, W2, W3 and W4.")
     parser.add_argument("--against", nargs="*", choices=PEERS, default=["SBX", "SB3"])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--repeats", type=int, default=1, help="The median is reported.")
     options = parser.parse_args()
 
-    rows = []
+    rows = [["Workload", "Greenroom", *options.against], ["---", *["--:"] * (1 + len(options.against))]]
     for name in options.workloads:
-        workload, rates = WORKLOADS[name], {system: [] for system in ("Greenroom", *options.against)}
-        for _ in range(options.repeats):
-            rates["Greenroom"].append(greenroom_rate(workload, options.seconds))
-            for peer in options.against:
-                rates[peer].append(peer_rate(peer, options.peers, workload, options.seconds))
-        print(name, {system: list(map(round, found)) for system, found in rates.items()}, file=sys.stderr)
-        own, *others = map(statistics.median, rates.values())
-        cells = [f"{rate:,.0f} ({own / rate:.2f}×)" for rate in others]
-        rows.append(" | ".join([f"| {name} {workload['env']}", f"**{own:,.0f}**", *cells]) + " |")
-    print(" | ".join(["| Steps/s", "Greenroom", *options.against]) + " |")
-    print("|---" + "|--:" * (1 + len(options.against)) + "|", *rows, sep="\n")
+        rows += solving_rows(options) if name == "W4" else [throughput_row(name, options)]
+    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
 
 
 if __name__ == "__main__":

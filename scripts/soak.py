@@ -25,6 +25,7 @@ from greenroom.run_folder import RunFolder
 
 STALL_SECONDS = 60
 MOST_GROWTH = 1.05
+STORE = "object_store_memory"
 
 
 class Reading(NamedTuple):
@@ -32,7 +33,6 @@ class Reading(NamedTuple):
     steps: int
     memory_mb: float  # the proportional set size of all the run's processes
     store_mb: float
-    spilled_mb: float
 
 
 def read(folder: RunFolder) -> Reading:
@@ -40,11 +40,15 @@ def read(folder: RunFolder) -> Reading:
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             memory += process.memory_full_info().pss
-    state = internal_api.get_state_from_address(ray.get_runtime_context().gcs_address)
-    store = internal_api.get_memory_info_reply(state).store_stats
+    stored = ray.cluster_resources()[STORE] - ray.available_resources().get(STORE, 0)
     last = folder.history()[-1]
-    sizes = (memory, store.object_store_bytes_used, store.spilled_bytes_total)
-    return Reading(last["time_s"], last["env_steps"], *(size / 1e6 for size in sizes))
+    return Reading(last["time_s"], last["env_steps"], memory / 1e6, stored / 1e6)
+
+
+def spilled_bytes() -> int:
+    """In all, since the start. It asks every worker, so it would wait for a stalled one."""
+    state = internal_api.get_state_from_address(ray.get_runtime_context().gcs_address)
+    return internal_api.get_memory_info_reply(state).store_stats.spilled_bytes_total
 
 
 def watch(script: Callable[[RunFolder], Any], env: str, **settings: Any) -> Any:
@@ -76,32 +80,33 @@ def readings(folder: RunFolder, seconds: float) -> list[Reading]:
 
 
 def long(minutes: float) -> bool:
-    def script(folder: RunFolder) -> dict[str, list[Reading]]:
+    def script(folder: RunFolder) -> tuple[dict[str, list[Reading]], int]:
         quarter = (60 * minutes - STALL_SECONDS) / 4
         periods = {"first quarter": readings(folder, quarter), "second quarter": readings(folder, quarter)}
         (learner,) = [
             p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::Learner")
         ]
         learner.suspend()
-        periods["learner stalled"] = readings(folder, STALL_SECONDS)
-        learner.resume()
-        return periods | {
-            "third quarter": readings(folder, quarter),
-            "last quarter": readings(folder, quarter),
-        }
+        try:
+            periods["learner stalled"] = readings(folder, STALL_SECONDS)
+        finally:
+            learner.resume()
+        periods |= {"third quarter": readings(folder, quarter), "last quarter": readings(folder, quarter)}
+        return periods, spilled_bytes()
 
     sizes = {"actors": 2, "num_envs": 256, "unroll_length": 32, "hidden": [128, 128]}
-    periods = watch(script, "CartPole-v1", algo="impala", **sizes)
+    periods, spilled = watch(script, "CartPole-v1", algo="impala", **sizes)
     print(
-        "| Period | Steps at its end | Mean memory, MB | Most in the store, MB | Spilled, MB |",
-        "|---|--:|--:|--:|--:|",
+        "| Period | Steps at its end | Mean memory, MB | Most in the store, MB |",
+        "|---|--:|--:|--:|",
         sep="\n",
     )
     memory = {name: np.mean([reading.memory_mb for reading in period]) for name, period in periods.items()}
     for name, period in periods.items():
         store, last = max(reading.store_mb for reading in period), period[-1]
-        print(f"| {name} | {last.steps:,} | {memory[name]:,.0f} | {store:.1f} | {last.spilled_mb:.0f} |")
-    return max(memory.values()) <= MOST_GROWTH * memory["first quarter"] and not last.spilled_mb
+        print(f"| {name} | {last.steps:,} | {memory[name]:,.0f} | {store:.1f} |")
+    print(f"\nSpilled: {spilled} bytes")
+    return max(memory.values()) <= MOST_GROWTH * memory["first quarter"] and not spilled
 
 
 def large() -> bool:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from greenroom.core.config import Config
+from greenroom.learner.progress import WINDOW
 
 SECONDS_BETWEEN_LINES = 5.0
 ENDINGS = {"steps": "Finished", "return": "Reached the target return", "stopped": "Stopped"}
@@ -66,10 +67,15 @@ class Display:
             self.say(f"{record['time_s']:.0f} s: {status}")
 
     def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
+        episodes = min(record["episodes"], WINDOW)
+        score = (
+            f"Mean return of the last {episodes} episodes: {_return(record)}"
+            if episodes
+            else "No episode ended"
+        )
         self.say(
             f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
-            f"{record['time_s']:.1f} s. Mean return of the last {min(record['episodes'], 100)} episodes: "
-            f"{_return(record)}."
+            f"{record['time_s']:.1f} s. {score}."
         )
         if limit := _limit(record.get("seconds", {}), self._config):
             self.say(limit)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import fsspec
 
-from greenroom.core.errors import RunError, UsageError
+from greenroom.core.errors import RunError, UsageError, missing_extra
 from greenroom.core.files import replacing
 from greenroom.run_folder import RunFolder
 
@@ -108,7 +108,5 @@ class Mirror:
             raise
         except Exception as error:  # Each storage library has errors of its own.
             if isinstance(error, ImportError) and (extra := self.url.partition("://")[0]) in ("s3", "gs"):
-                raise UsageError(
-                    f"{self.url} needs an extra. In Greenroom's folder, run: pip install '.[{extra}]'"
-                ) from None
+                raise missing_extra(self.url, extra) from None
             raise UsageError(f"Cannot use {self.url}: {error}") from None

@@ -5,9 +5,9 @@ import sys
 import time
 from typing import Any
 
-import envpool
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 
@@ -15,6 +15,8 @@ class Pool(VecEnv):
     """EnvPool as a VecEnv, which resets in the step that ends an episode, so every step is a real one."""
 
     def __init__(self, name: str, count: int) -> None:
+        import envpool
+
         self.pool = envpool.make(name, env_type="gymnasium", num_envs=count, seed=0)
         super().__init__(count, self.pool.observation_space, self.pool.action_space)
 
@@ -64,11 +66,40 @@ class Stopwatch(BaseCallback):
         return not self.rate
 
 
+class UntilSolved(BaseCallback):
+    def _on_step(self) -> bool:
+        returns = (
+            [episode["r"] for episode in self.model.ep_info_buffer] if self.locals["dones"].any() else []
+        )
+        return len(returns) < 100 or np.mean(returns) < 475
+
+
+def solve_cartpole(library: str) -> None:
+    """With the RL Baselines3 Zoo's settings. It prints the time at which the mean return reached 475."""
+    model = __import__(library).PPO(
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", 8, seed=0),
+        n_steps=32,
+        batch_size=256,
+        n_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        learning_rate=lambda left: 1e-3 * left,
+        clip_range=lambda left: 0.2 * left,
+        seed=0,
+    )
+    model.learn(100_000, callback=UntilSolved())
+    is_solved = np.mean([episode["r"] for episode in model.ep_info_buffer]) >= 475
+    print(json.dumps(time.time() if is_solved else float("inf")))
+
+
 def main(library: str, workload: dict[str, Any]) -> None:
     import torch
 
     pixels = workload["pixels"]
     torch.set_num_threads(2 if pixels else 1)
+    if "pool" not in workload:
+        return solve_cartpole(library)
     model = __import__(library).PPO(
         "CnnPolicy" if pixels else "MlpPolicy",
         Pool(workload["pool"], workload["num_envs"]),

@@ -43,7 +43,7 @@ class Access(NamedTuple):
             return None
         if not (self.tls_key and self.tls_certificate):
             raise UsageError("TLS needs both tls_certificate and tls_key.")
-        key, chain = Path(self.tls_key).expanduser(), Path(self.tls_certificate).expanduser()
+        key, chain = Path(self.tls_key), Path(self.tls_certificate)
         try:
             # gRPC would say only that it failed to bind.
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
