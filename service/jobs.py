@@ -40,9 +40,10 @@ def new(given: dict[str, Any]) -> Job:
         return _checked(Job(settings.resolve(given, spec), spec, registration))
 
     source = RunFolder.existing(given["init_from"]).latest_checkpoint()
-    given = {name: source.config[name] for name in ("algo", "pixel_control", *SHAPE_THE_NETWORK)} | given
+    earlier = validate(source.config).model_dump()
+    given = {name: earlier[name] for name in ("algo", "pixel_control", *SHAPE_THE_NETWORK)} | given
     if "env" not in given:
-        given = {name: source.config[name] for name in ("env", "env_kwargs", "wrappers")} | given
+        given = {name: earlier[name] for name in ("env", "env_kwargs", "wrappers")} | given
     registration, spec = find_environment(validate(given))
     config = settings.resolve(given, spec)
     _check_same_network(config, spec, source, "with init_from")

@@ -1,5 +1,7 @@
 env: CartPole-v1
 algo: ppo
+preset:
+init_from:
 steps: 30000
 stop_at_return:
 seed: 0
@@ -8,8 +10,10 @@ mirror:
 metrics_port:
 metrics_host: 127.0.0.1
 discovery_dir:
+eval_seconds: 60.0
 dashboard: true
 env_kwargs: {}
+wrappers: []
 ignore_keys: []
 reward_keys: []
 clip_rewards: false
@@ -29,6 +33,7 @@ num_envs: 32
 unroll_length: 32
 mode: lockstep
 lag: 1
+encoder:
 hidden: [8]
 activation: tanh
 memory:
@@ -40,6 +45,7 @@ lambda: [0.8]
 reward_weights: [1.0]
 learning_rate: 0.01
 learning_rate_schedule: constant
+precision: float32
 max_gradient_norm: 0.5
 epochs: 8
 minibatches: 2
