@@ -105,12 +105,26 @@ def _encoder_of(leaf: Leaf) -> keras.Layer:
     return keras.layers.Identity()
 
 
+class Convolution(keras.layers.Conv2D):
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Tensor cores want many channels, so in bfloat16 each stride's block of pixels becomes one pixel."""
+        size, _, channels, filters = kernel.shape
+        stride = self.strides[0]
+        if self.compute_dtype != "bfloat16" or channels >= filters // 2 or stride == 1 or size % stride:
+            return super().convolution_op(inputs, kernel)
+        height, width = (side - side % stride for side in inputs.shape[1:3])
+        blocks = tf.nn.space_to_depth(inputs[:, :height, :width], stride)
+        kernel = tf.reshape(kernel, [size // stride, stride, size // stride, stride, channels, filters])
+        kernel = tf.reshape(
+            tf.transpose(kernel, [0, 2, 1, 3, 4, 5]), [size // stride, size // stride, -1, filters]
+        )
+        return tf.nn.conv2d(blocks, kernel, 1, "VALID")
+
+
 def _convolutions(shape: tuple[int, ...]) -> keras.Model:
     plan = NATURE_CONVOLUTIONS if min(shape[:2]) >= SMALLEST_NATURE_SIDE else GRID_CONVOLUTIONS
     layers = [
-        keras.layers.Conv2D(
-            *layer, activation="relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5)
-        )
+        Convolution(*layer, activation="relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5))
         for layer in plan
     ]
     return keras.Sequential([keras.Input(shape), *layers])

@@ -92,8 +92,11 @@ def save(folder: Path, names: list[str]) -> None:
         on_cpu = tf.function(update.python_function, jit_compile=not name.startswith("pong"), autograph=False)
         with mock.patch("greenroom.losses.scan._cpu_only", return_value=False):
             stablehlo.save(mock.Mock(wraps=update, side_effect=on_cpu), arguments, folder / name)
+        inputs = [array for array in np.load(folder / name / "inputs.npz").values() if array.size]
+        np.savez_compressed(folder / name / "inputs.npz", *inputs)  # XLA leaves empty arguments out.
         (after,) = np.load(folder / name / "outputs.npz").values()
-        change = np.linalg.norm(after[: len(learner.vector)] - learner.vector) / np.linalg.norm(after)
+        trained = len(learner.vector) - len(learner.layout.initial()["statistics"])
+        change = np.linalg.norm(after[:trained] - learner.vector[:trained]) / np.linalg.norm(after)
         (folder / name / "change.json").write_text(json.dumps(float(change)))
 
 
@@ -102,7 +105,9 @@ def measure(folder: Path) -> None:
 
     for case in sorted(folder.iterdir()):
         result = stablehlo.measure(case, calls=10)
-        result["relative_change_by_the_update"] = json.loads((case / "change.json").read_text())
+        # The weights are large beside one update's change, which is what must match.
+        change = json.loads((case / "change.json").read_text())
+        result["error_over_change"] = result.pop("worst_relative_error") / change
         if case.name.startswith("pong"):
             result["samples_per_second"] = round(1e3 * SAMPLES / result["ms_per_call"])
         print(case.name, json.dumps(result), flush=True)

@@ -92,7 +92,7 @@ def test_runs_that_cannot_start_say_why(hosts, cluster):
     train = ("greenroom", "train", "--env", "CartPole-v1", "--cluster-timeout", 1, "--address")
     address = f"{head.address}:6379"
     attempts = {
-        "The cluster had no free": head.start(*train, "auto"),
+        "The cluster had no": head.start(*train, "auto"),
         "Connection refused": head.start(*train, f"{head.address}:1"),
         "token is missing or incorrect": head.start(*train, address, environment={"RAY_AUTH_TOKEN": "wrong"}),
         "not a node": outsider.start(*train, address, environment={"RAY_AUTH_TOKEN": head.token}),

@@ -13,6 +13,7 @@ from rigs import Rig
 
 import greenroom
 from greenroom.learner import learner
+from greenroom.learner.encoders import Convolution
 
 
 def test_placement_and_staging(tmp_path):
@@ -39,6 +40,14 @@ def test_a_bfloat16_update_is_near_the_float32_one_but_not_it():
     rollout = rigs[0].collect().rollout
     exact, rough = (rig.update(rollout)["gradient_norm"] for rig in rigs)
     assert exact != rough == pytest.approx(exact, rel=0.02)
+
+
+def test_a_bfloat16_convolution_by_blocks_is_the_plain_one():
+    images = tf.random.stateless_uniform([2, 39, 42, 3], [0, 0])
+    exact, rough = (Convolution(32, 8, 4, dtype=dtype) for dtype in ("float32", "mixed_bfloat16"))
+    exact(images), rough(images)
+    rough.set_weights(exact.get_weights())
+    np.testing.assert_allclose(tf.cast(rough(images), tf.float32), exact(images), atol=0.02)
 
 
 def _with_tests_importable():
