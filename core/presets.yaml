@@ -55,8 +55,8 @@
   set: {actors: 1, steps: 3e5}
 
 - when: {algo: [ppo], env: [CartPole-v*], memory: [none]}
-  set: {unroll_length: 32, epochs: 8, minibatches: 2, discount: 0.98, lambda: 0.8, learning_rate: 2e-3,
-        entropy_cost: 0}
+  set: {unroll_length: 32, epochs: 8, minibatches: 2, lambda: 0.9, learning_rate: 2e-3, entropy_cost: 0.005,
+        entropy_schedule: constant}
 
 - when: {algo: [a2c, impala], env: [CartPole-v*]}
   set: {steps: 9.9e5, unroll_length: 32, discount: 0.995, learning_rate: 1.2e-3, entropy_cost: 0.02}

@@ -31,7 +31,7 @@ STORE = "object_store_memory"
 class Reading(NamedTuple):
     seconds: float
     steps: int
-    memory_mb: float  # the proportional set size of all the run's processes
+    memory_mb: float  # anonymous memory of all the run's processes; unlike PSS, other programs do not move it
     store_mb: float
 
 
@@ -39,7 +39,7 @@ def read(folder: RunFolder) -> Reading:
     memory = 0
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.Error):
-            memory += process.memory_full_info().pss
+            memory += process.memory_info().rss - process.memory_info().shared
     stored = ray.cluster_resources()[STORE] - ray.available_resources().get(STORE, 0)
     last = folder.history()[-1]
     return Reading(last["time_s"], last["env_steps"], memory / 1e6, stored / 1e6)

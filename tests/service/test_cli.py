@@ -37,7 +37,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(run_dir):
         100,
         0.3,
         [2],
-        [0.8],
+        [0.9],
     )
 
 
