@@ -107,10 +107,13 @@ def _encoder_of(leaf: Leaf) -> keras.Layer:
 
 class Convolution(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """Tensor cores want many channels, so in bfloat16 each stride's block of pixels becomes one pixel."""
+        """In the update, where the batch has a fixed size, each stride's block of pixels becomes one pixel.
+
+        With few channels, tensor cores idle, and for a large batch oneDNN takes minutes over the gradient.
+        """
         size, _, channels, filters = kernel.shape
         stride = self.strides[0]
-        if self.compute_dtype != "bfloat16" or channels >= filters // 2 or stride == 1 or size % stride:
+        if inputs.shape[0] is None or channels >= filters // 2 or stride == 1 or size % stride:
             return super().convolution_op(inputs, kernel)
         height, width = (side - side % stride for side in inputs.shape[1:3])
         blocks = tf.nn.space_to_depth(inputs[:, :height, :width], stride)

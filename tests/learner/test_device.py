@@ -42,12 +42,12 @@ def test_a_bfloat16_update_is_near_the_float32_one_but_not_it():
     assert exact != rough == pytest.approx(exact, rel=0.02)
 
 
-def test_a_bfloat16_convolution_by_blocks_is_the_plain_one():
-    images = tf.random.stateless_uniform([2, 39, 42, 3], [0, 0])
-    exact, rough = (Convolution(32, 8, 4, dtype=dtype) for dtype in ("float32", "mixed_bfloat16"))
-    exact(images), rough(images)
-    rough.set_weights(exact.get_weights())
-    np.testing.assert_allclose(tf.cast(rough(images), tf.float32), exact(images), atol=0.02)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("mixed_bfloat16", 0.02)])
+def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance):
+    images, layer = tf.random.stateless_uniform([2, 39, 42, 3], [0, 0]), Convolution(32, 8, 4, dtype=dtype)
+    by_blocks = tf.cast(layer(images), tf.float32)
+    plain = tf.nn.conv2d(images, layer.get_weights()[0], 4, "VALID")
+    np.testing.assert_allclose(by_blocks, plain, atol=tolerance)
 
 
 def _with_tests_importable():
