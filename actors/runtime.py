@@ -11,6 +11,8 @@ from greenroom.core.errors import RunError
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.weights import Example, Graph
 
+FEWEST_WEIGHTS_TO_FREEZE = 50_000
+
 
 class Runtime(abc.ABC):
     def __init__(self, graph: Graph) -> None:
@@ -56,8 +58,7 @@ class LiteRuntime(Runtime):
     def load(self, vector: np.ndarray) -> None:
         self._vector = vector
         if self._batch:
-            for index, variable in zip(self._weights, self._variables(vector), strict=True):
-                self._interpreter.set_tensor(index, variable)
+            self._set_weights()
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         interpreter = self._interpreter
@@ -74,11 +75,32 @@ class LiteRuntime(Runtime):
         with native_logs_hidden():
             self._interpreter.allocate_tensors()
         self._batch = len(inputs[0])
-        self.load(self._vector)
+        self._set_weights()
+
+    def _set_weights(self) -> None:
+        for index, variable in zip(self._weights, self._variables(self._vector), strict=True):
+            self._interpreter.set_tensor(index, variable)
+
+
+class FrozenRuntime(LiteRuntime):
+    """Takes milliseconds to load weights, and then convolves and multiplies several times as fast."""
+
+    def __init__(self, graph: Graph) -> None:
+        from greenroom.actors.freezing import Freezer
+
+        super().__init__(graph)
+        self._freezer = Freezer(graph.program, self._weights)
+
+    def load(self, vector: np.ndarray) -> None:
+        program = self._freezer.program(self._variables(vector))
+        self._interpreter, self._batch = type(self._interpreter)(model_content=program, num_threads=1), 0
+
+    def _set_weights(self) -> None:
+        """The program holds them."""
 
 
 class TensorFlowRuntime(Runtime):
-    """For convolutions, which LiteRT runs quickly only with constant weights."""
+    """For a network with layers that LiteRT lacks."""
 
     def __init__(self, graph: Graph) -> None:
         with native_logs_hidden():
@@ -104,4 +126,9 @@ class TensorFlowRuntime(Runtime):
 
 
 def start(graph: Graph) -> Runtime:
-    return LiteRuntime(graph) if graph.runtime == "litert" else TensorFlowRuntime(graph)
+    if graph.runtime == "tensorflow":
+        return TensorFlowRuntime(graph)
+    shapes = [shape for _, shape in graph.variables.values()]
+    convolves = any(len(shape) > 2 for shape in shapes)
+    is_large = sum(map(math.prod, shapes)) >= FEWEST_WEIGHTS_TO_FREEZE
+    return FrozenRuntime(graph) if convolves or is_large else LiteRuntime(graph)

@@ -50,16 +50,16 @@ class Preprocessor(keras.Layer):
             if _is_embedded(leaf):
                 return symbols + (leaf.choices.cumsum() - leaf.choices).astype(np.int32)
             return tf.reshape(tf.one_hot(symbols, leaf.choices.max()), [-1, *_network_shape(leaf)])
-        if _is_pixels(
-            leaf
-        ):  # Straight to the type that the convolutions want: these are the largest tensors.
-            return _arranged(leaf, state, self._pixel_dtype) * (1 / max(float(leaf.space.high.max()), 1))
-        features = _arranged(leaf, state)
+        if _is_pixels(leaf):
+            # Straight to the type that the convolutions want: these are the largest tensors.
+            scale = 1 / max(float(leaf.space.high.max()), 1)
+            return _arranged(leaf, tf.cast(state, self._pixel_dtype) * scale)
+        features = _arranged(leaf, tf.cast(state, tf.float32))
         return self.moments[str(index)].standardise(features) if str(index) in self.moments else features
 
     def observe(self, states: Sequence[tf.Tensor], weights: tf.Tensor) -> None:
         for index, moments in self.moments.items():
-            features = _arranged(self.leaves[int(index)], states[int(index)])
+            features = _arranged(self.leaves[int(index)], tf.cast(states[int(index)], tf.float32))
             valid = tf.reshape(weights, [-1] + [1] * (features.shape.rank - 2))
             moments.observe(features, tf.broadcast_to(valid, features.shape[:-1]))
 
@@ -98,7 +98,7 @@ def _own_encoder(name: str) -> keras.Layer:
 
 def _encoder_of(leaf: Leaf) -> keras.Layer:
     if leaf.image_axes:
-        return _convolutions(_network_shape(leaf))
+        return _convolutions(leaf)
     if _is_embedded(leaf):
         initializer = keras.initializers.RandomNormal(stddev=0.3)
         return keras.layers.Embedding(int(leaf.choices.sum()), EMBEDDING_SIZE, initializer)
@@ -106,6 +106,8 @@ def _encoder_of(leaf: Leaf) -> keras.Layer:
 
 
 class Convolution(keras.layers.Conv2D):
+    is_planar = False  # Whether its images came with their channels first.
+
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         """In the update, where the batch has a fixed size, each stride's block of pixels becomes one pixel.
 
@@ -115,22 +117,31 @@ class Convolution(keras.layers.Conv2D):
         stride = self.strides[0]
         if inputs.shape[0] is None or channels >= filters // 2 or stride == 1 or size % stride:
             return super().convolution_op(inputs, kernel)
-        height, width = (side - side % stride for side in inputs.shape[1:3])
-        blocks = tf.nn.space_to_depth(inputs[:, :height, :width], stride)
+        rows, columns = (side // stride for side in inputs.shape[1:3])
+        inputs = inputs[:, : rows * stride, : columns * stride]
         kernel = tf.reshape(kernel, [size // stride, stride, size // stride, stride, channels, filters])
-        kernel = tf.reshape(
-            tf.transpose(kernel, [0, 2, 1, 3, 4, 5]), [size // stride, size // stride, -1, filters]
-        )
-        return tf.nn.conv2d(blocks, kernel, 1, "VALID")
+        if self.is_planar:  # The first transposition undoes that of `_arranged`, so neither is run.
+            planes = tf.reshape(tf.transpose(inputs, [0, 3, 1, 2]), [-1, channels, rows, stride, columns, stride])
+            blocks = tf.reshape(tf.transpose(planes, [0, 2, 4, 1, 3, 5]), [inputs.shape[0], rows, columns, -1])
+            kernel = tf.transpose(kernel, [0, 2, 4, 1, 3, 5])
+        else:
+            blocks, kernel = tf.nn.space_to_depth(inputs, stride), tf.transpose(kernel, [0, 2, 1, 3, 4, 5])
+        return tf.nn.conv2d(blocks, tf.reshape(kernel, [*kernel.shape[:2], -1, filters]), 1, "VALID")
 
 
-def _convolutions(shape: tuple[int, ...]) -> keras.Model:
+def _convolutions(leaf: Leaf) -> keras.Model:
+    shape = _network_shape(leaf)
     plan = NATURE_CONVOLUTIONS if min(shape[:2]) >= SMALLEST_NATURE_SIDE else GRID_CONVOLUTIONS
     layers = [
         Convolution(*layer, activation="relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5))
         for layer in plan
     ]
-    return keras.Sequential([keras.Input(shape), *layers])
+    layers[0].is_planar = _is_planar(leaf)
+    return keras.Sequential([keras.Input(shape, dtype=layers[0].compute_dtype), *layers])
+
+
+def _is_planar(leaf: Leaf) -> bool:
+    return leaf.image_axes is not None and len(leaf.shape) > 2 and leaf.image_axes[1] == len(leaf.shape) - 1
 
 
 def _is_pixels(leaf: Leaf) -> bool:
@@ -150,12 +161,13 @@ def _network_shape(leaf: Leaf) -> tuple[int, ...]:
     return (leaf.size * (int(leaf.choices.max()) if leaf.is_categorical else 1),)
 
 
-def _arranged(leaf: Leaf, state: tf.Tensor, dtype: str = "float32") -> tf.Tensor:
-    """A Box leaf as float vectors, or as images with their channels last."""
+def _arranged(leaf: Leaf, state: tf.Tensor) -> tf.Tensor:
+    """A Box leaf as vectors, or as images with their channels last."""
+    shape = _network_shape(leaf)
+    if _is_planar(leaf):  # Apart from the case below, whose last axis of 1 would slow LiteRT tenfold.
+        return tf.transpose(tf.reshape(state, [-1, shape[2], *shape[:2]]), [0, 2, 3, 1])
     if leaf.image_axes and leaf.image_axes[0] > 0:
-        height, width, channels = _network_shape(leaf)
-        before = math.prod(leaf.shape[: leaf.image_axes[0]])
-        state = tf.transpose(
-            tf.reshape(state, [-1, before, height * width, channels // before]), [0, 2, 1, 3]
-        )
-    return tf.cast(tf.reshape(state, [-1, *_network_shape(leaf)]), dtype)
+        stacked = math.prod(leaf.shape[: leaf.image_axes[0]])
+        frames = tf.reshape(state, [-1, stacked, shape[0] * shape[1], shape[2] // stacked])
+        state = tf.transpose(frames, [0, 2, 1, 3])
+    return tf.reshape(state, [-1, *shape])

@@ -46,7 +46,6 @@ class Graphs:
         return [self._algorithm.value(self._algorithm.preprocessor.inputs(states), memory)]
 
     def export(self, use_litert: bool = True) -> dict[str, Graph]:
-        use_litert &= not self._algorithm.spec.has_images
         return {name: self._export(function, use_litert) for name, function in self._functions.items()}
 
     def example(self, vector: np.ndarray) -> Example:
