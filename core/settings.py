@@ -30,7 +30,9 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
         settings |= given
         config = validate(settings)
     if "actors" not in given:
-        by_machine = 1 if config.serial else min(_cores(), config.num_envs // FEWEST_ENVS_PER_ACTOR)
+        # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
+        cores = _cores() - spec.has_images
+        by_machine = 1 if config.serial else min(cores, config.num_envs // FEWEST_ENVS_PER_ACTOR)
         settings["actors"] = _largest_divisor(config.num_envs, settings.get("actors", by_machine))
     elif "num_envs" not in given and config.actors:
         settings["num_envs"] = -(-config.num_envs // config.actors) * config.actors

@@ -66,9 +66,7 @@ class Learner:
         """Returns None if the update was not finite, and was left out."""
         tensors, run = self.traceable(rollout, version, env_steps, importance)
         with tf.device(self.device):
-            results = (
-                self._compiled(*tensors) if self._compiled else self._compile_and_call(run, tensors)
-            ).numpy()
+            results = (self._call(tensors) if self._compiled else self._compile(run, tensors)).numpy()
         figures_start, figures_end = (
             len(self.vector),
             len(results) - 1 - (0 if importance is None else len(importance)),
@@ -145,7 +143,13 @@ class Learner:
             order = np.random.default_rng([self._config.seed, version]).permuted(order, axis=1)
         return order.reshape(epochs * minibatches, -1)
 
-    def _compile_and_call(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
+    def _call(self, tensors: list[tf.Tensor]) -> tf.Tensor:
+        """Skips the matching of arguments to the signature, which is a tenth of a small update's time."""
+        return self._compiled.inference_fn.call_flat(*tensors, *self._compiled.captured_inputs)[0]
+
+    def _compile(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
+        """Compiles by making the first call, and returns its result."""
+
         def call(use_xla: bool) -> tf.Tensor:
             self.function = tf.function(run, jit_compile=use_xla, autograph=False)
             self._compiled = self.function.get_concrete_function(*first)

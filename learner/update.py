@@ -53,7 +53,9 @@ class Update:
         figures = self._packed(statistics)
 
         batch = (rollout, targets | prepared)
-        batch = batch if self._batching.by_sequence else batches.as_steps(*batch)
+        # A lone gradient step sees the batch as `prepare` did, so the compiler runs the network once for both.
+        if not self._batching.by_sequence and order.shape[0] > 1:
+            batch = batches.as_steps(*batch)
         updated, step_figures, priorities = self._descend(updated, batch, order, scheduled)
 
         # Only now, so that the gradient steps see inputs scaled as they were for the actors.

@@ -34,6 +34,7 @@ class Host:
             build, arguments = ray.cloudpickle.loads(recipe)
             self._instance = build(*arguments)
 
+    @ray.method(num_returns=0)  # Keeping track of a result is a quarter of a call's cost.
     def tell(self, method: str, *arguments: Any) -> None:
         if self._failure is None:
             self.ask(method, *arguments)

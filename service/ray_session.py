@@ -24,6 +24,8 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 
 SECONDS_TO_CONNECT = 10.0
+# Up to this many bytes, a rollout travels inside its call, which is cheaper than the object store.
+LARGEST_INLINE_ROLLOUT = 500_000
 
 Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
 
@@ -41,6 +43,7 @@ def private_ray(config: Config) -> Iterator[Login]:
             "RAY_AUTH_TOKEN": _token(),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",  # Or the learner would give way to the dashboard.
+            "RAY_max_direct_call_object_size": str(LARGEST_INLINE_ROLLOUT),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
         }
         # Ray reads these two when it is imported, which the caller may have done already.
