@@ -1,8 +1,9 @@
 """Builds the parts of a run where they are placed. Only there are their heavy imports made."""
 
 import contextlib
+import gc
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
@@ -89,7 +90,7 @@ def load_tensorflow(learning: Job | None = None) -> None:
     threads = _learner_threads(learning.spec, learning.config) if learning else 0
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    with native_logs_hidden():
+    with native_logs_hidden(), _garbage_left():
         import tensorflow as tf
 
         if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
@@ -97,6 +98,18 @@ def load_tensorflow(learning: Job | None = None) -> None:
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
                 tf.config.threading.set_inter_op_parallelism_threads(threads)
         tf.config.list_logical_devices()
+
+
+@contextlib.contextmanager
+def _garbage_left() -> Iterator[None]:
+    """Collections, which find nothing there, are over a quarter of the time that importing TensorFlow takes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _learner_threads(spec: Spec, config: Config) -> int:
