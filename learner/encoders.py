@@ -121,8 +121,12 @@ class Convolution(keras.layers.Conv2D):
         inputs = inputs[:, : rows * stride, : columns * stride]
         kernel = tf.reshape(kernel, [size // stride, stride, size // stride, stride, channels, filters])
         if self.is_planar:  # The first transposition undoes that of `_arranged`, so neither is run.
-            planes = tf.reshape(tf.transpose(inputs, [0, 3, 1, 2]), [-1, channels, rows, stride, columns, stride])
-            blocks = tf.reshape(tf.transpose(planes, [0, 2, 4, 1, 3, 5]), [inputs.shape[0], rows, columns, -1])
+            planes = tf.reshape(
+                tf.transpose(inputs, [0, 3, 1, 2]), [-1, channels, rows, stride, columns, stride]
+            )
+            blocks = tf.reshape(
+                tf.transpose(planes, [0, 2, 4, 1, 3, 5]), [inputs.shape[0], rows, columns, -1]
+            )
             kernel = tf.transpose(kernel, [0, 2, 4, 1, 3, 5])
         else:
             blocks, kernel = tf.nn.space_to_depth(inputs, stride), tf.transpose(kernel, [0, 2, 1, 3, 4, 5])

@@ -95,7 +95,7 @@ class Learner:
             return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
 
         with tf.device(self.device):
-            return [tf.convert_to_tensor(array) for array in tree.flatten(arguments)], run
+            return [tf.constant(array) for array in tree.flatten(arguments)], run
 
     def name_figures(self, figures: np.ndarray) -> dict[str, Any]:
         """As metrics.jsonl has them: a figure of each head is a dict, and so is the loss."""

@@ -53,7 +53,7 @@ class Update:
         figures = self._packed(statistics)
 
         batch = (rollout, targets | prepared)
-        # A lone gradient step sees the batch as `prepare` did, so the compiler runs the network once for both.
+        # A lone gradient step sees the batch as `prepare` did, so the compiler shares their forward pass.
         if not self._batching.by_sequence and order.shape[0] > 1:
             batch = batches.as_steps(*batch)
         updated, step_figures, priorities = self._descend(updated, batch, order, scheduled)

@@ -6,7 +6,7 @@ Only real transitions that were trained on count, over a steady stretch after a 
 """
 
 import argparse
-import contextlib
+import collections
 import json
 import os
 import statistics
@@ -15,135 +15,187 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import matplotlib.pyplot as plt
 import psutil
+from peers.measuring import SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from running import Command, training
+from running import training
 
-PEER_SCRIPTS = Path(__file__).parent / "peers"
-WARM_UP_SECONDS = 2
-WORKLOADS: dict[str, dict[str, Any]] = {
-    name: dict(zip(("env", "pool", "num_envs", "unroll_length", "epochs", "minibatches"), row, strict=True))
-    for name, row in {
-        "W1": ("CartPole-v1", "CartPole-v1", 64, 32, 1, 1),
-        "W2": ("HalfCheetah-v5", "HalfCheetah-v5", 64, 32, 2, 4),
-        "W3": ("ALE/Pong-v5", "Pong-v5", 16, 32, 1, 2),
-    }.items()
+
+class Workload(NamedTuple):
+    title: str
+    settings: dict[str, Any]  # Greenroom's, which the peers match
+    torch_threads: int = 1  # The better of 1 and 2 for the peers.
+    variants: tuple[str, ...] = ()  # Each gives a further row, with these flags for Greenroom.
+
+    @property
+    def is_race(self) -> bool:
+        return "stop_at_return" in self.settings
+
+
+class Peer(NamedTuple):
+    venv: str
+    packages: list[str]
+    command: list[str]
+    workloads: str
+
+
+def sized(env: str, num_envs: int, unroll_length: int, **others: Any) -> dict[str, Any]:
+    return {"env": env, "algo": "ppo", "num_envs": num_envs, "unroll_length": unroll_length} | others
+
+
+REPLAY = {"hidden": [128, 128], "activation": "relu", "batch_size": 256}
+WORKLOADS = {
+    "W1": Workload(
+        "PPO CartPole",
+        sized("CartPole-v1", 64, 32, epochs=1, minibatches=1, hidden=[64, 64]),
+        variants=("--no-dashboard",),
+    ),
+    "W2": Workload(
+        "PPO HalfCheetah",
+        sized("envpool/HalfCheetah-v5", 64, 32, epochs=2, minibatches=4, hidden=[64, 64], activation="tanh"),
+    ),
+    "W3": Workload(
+        "PPO Pong", sized("ALE/Pong-v5", 16, 32, epochs=1, minibatches=2), 2, ("--precision bfloat16",)
+    ),
+    "W4": Workload(
+        "CartPole to 475", {"env": "CartPole-v1", "stop_at_return": SOLVED_RETURN}, variants=("--serial",)
+    ),
+    "W5": Workload("DQN CartPole", sized("CartPole-v1", 32, 8, algo="dqn", replay_ratio=8, **REPLAY)),
+    "W6": Workload(
+        "DDPG HalfCheetah", sized("envpool/HalfCheetah-v5", 32, 2, algo="ddpg", replay_ratio=64, **REPLAY)
+    ),
 }
-BASELINES = ["torch==2.13.0", "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "envpool"]
-# The name of the virtual environment, its packages, and the script with its first arguments.
+COMMON_PACKAGES = ["torch==2.13.0", "envpool", "psutil"]
+BASELINES, RLLIB = ["stable-baselines3==2.9.*", "sbx-rl==0.28.*"], ["ray[rllib]==2.61.*"]
 PEERS = {
-    "SBX": ("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
-    "SB3": ("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"]),
-    "RLlib": ("rllib", ["torch==2.13.0", "ray[rllib]==2.61.*"], ["rllib.py"]),
+    "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"], "W1 W2 W3 W4 W5 W6"),
+    "SB3": Peer("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"], "W1 W2 W3 W4 W5 W6"),
+    "Sample Factory": Peer("sample-factory", ["sample-factory==2.1.1"], ["factory.py"], "W1 W2 W3 W4"),
+    "RLlib PPO": Peer("rllib", RLLIB, ["rllib.py", "ppo"], "W1 W2 W3 W4"),
+    "RLlib APPO": Peer("rllib", RLLIB, ["rllib.py", "appo"], "W3"),  # On the others its PPO is faster.
 }
+Figures = dict[str, float]  # by system
 
 
-def greenroom_rate(workload: dict[str, Any], seconds: float) -> float:
-    sizes = [f"--{name.replace('_', '-')}={workload[name]}" for name in list(workload)[2:]]
-    network = [] if "Pong" in workload["env"] else ["--hidden", 64, 64, "--activation", "tanh"]
-    with tempfile.TemporaryDirectory() as folder:
-        env = f"envpool/{workload['pool']}" if "Cheetah" in workload["env"] else workload["env"]
-        with training(folder, "--env", env, "--steps", 1e12, *sizes, *network) as run:
-            run.next_record()
-            time.sleep(WARM_UP_SECONDS + seconds + 1)
-            first, *_, last = [record for record in run.history() if "loss" in record][WARM_UP_SECONDS:]
-            report_memory(run)
-            run.process.terminate()
-            run.finish()
-    return (last["env_steps"] - first["env_steps"]) / (last["time_s"] - first["time_s"])
+def greenroom_rate(flags: list[Any], seconds: float) -> tuple[float, float]:
+    """Steps a second, and megabytes."""
+    with tempfile.TemporaryDirectory() as folder, training(folder, "--steps", 1e12, *flags) as run:
+        steady = run.next_record()["time_s"] + WARM_UP_SECONDS
+        time.sleep(WARM_UP_SECONDS + seconds + 1)
+        first, *_, last = [record for record in run.history() if record["time_s"] >= steady]
+        for actor in run.parts("Actor")[:1]:
+            print(f"  an actor holds {megabytes(actor):,.0f} MB", file=sys.stderr)
+        memory = megabytes(psutil.Process(run.process.pid))
+    return (last["env_steps"] - first["env_steps"]) / (last["time_s"] - first["time_s"]), memory
 
 
-def greenroom_seconds_to_solve(seed: int, *flags: str) -> float:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        training(folder, "--env", "CartPole-v1", "--stop-at-return", 475, "--seed", seed, *flags) as run,
-    ):
+def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float) -> tuple[float, float]:
+    flags = ["--seed", seed, *variant.split()]
+    for name, value in workload.settings.items():
+        flags += [f"--{name.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
+    if not workload.is_race:
+        return greenroom_rate(flags, seconds)
+    with tempfile.TemporaryDirectory() as folder, training(folder, *flags) as run:
         run.process.wait()
         last = run.history()[-1]
-    return last["time_s"] if last["return_mean"] >= 475 else float("inf")
+    return last["time_s"] if last["return_mean"] >= SOLVED_RETURN else float("inf"), float("nan")
 
 
-def report_memory(run: Command) -> None:
-    megabytes = {}
-    for process in run.family():
-        with contextlib.suppress(psutil.Error):
-            megabytes[process] = process.memory_full_info().pss / 1e6
-    actor = max(megabytes[process] for process in run.parts("Actor"))
-    print(
-        f"  memory (PSS): {sum(megabytes.values()):,.0f} MB in all, {actor:,.0f} MB an actor", file=sys.stderr
-    )
-
-
-def peer_figure(peer: str, folder: Path, workload: dict[str, Any], seconds: float) -> float:
-    name, packages, (script, *arguments) = PEERS[peer]
-    python = folder / name / "bin/python"
+def peer_result(
+    peer: Peer, workload: Workload, seed: int, options: argparse.Namespace
+) -> tuple[float, float]:
+    python = options.peers / peer.venv / "bin/python"
     if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-    described = workload | {
-        "pixels": "Pong" in workload["env"],
-        "warm_up": WARM_UP_SECONDS,
-        "seconds": seconds,
+        subprocess.run([sys.executable, "-m", "venv", options.peers / peer.venv], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *COMMON_PACKAGES, *peer.packages], check=True)
+    described = workload.settings | {
+        "pool": workload.settings["env"].rpartition("/")[2],
+        "until_solved": workload.is_race,
+        "torch_threads": workload.torch_threads,
+        "seed": seed,
+        "began": time.time(),
+        "seconds": options.seconds,
     }
-    command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
-    began = time.time()
-    result = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    )
+    script, *arguments = peer.command
+    command = [python, Path(__file__).parent / "peers" / script, *arguments, json.dumps(described)]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
     if result.returncode:
         sys.exit(result.stderr)
-    figure = json.loads(result.stdout.splitlines()[-1])
-    return figure if "pool" in workload else figure - began
+    return read_result(result.stdout)
 
 
-def throughput_row(name: str, options: argparse.Namespace) -> list[str]:
-    peers = [peer for peer in options.against if peer != "RLlib" or name == "W1"]
-    workload, rates = WORKLOADS[name], {system: [] for system in ("Greenroom", *peers)}
-    for _ in range(options.repeats):
-        rates["Greenroom"].append(greenroom_rate(workload, options.seconds))
-        for peer in peers:
-            rates[peer].append(peer_figure(peer, options.peers, workload, options.seconds))
-    print(name, {system: list(map(round, found)) for system, found in rates.items()}, file=sys.stderr)
-    own, *others = map(statistics.median, rates.values())
-    cells = {peer: f"{rate:,.0f} ({own / rate:.2f}×)" for peer, rate in zip(peers, others, strict=True)}
-    return [
-        f"{name} {workload['env']}, steps/s",
-        f"**{own:,.0f}**",
-        *(cells.get(p, "") for p in options.against),
-    ]
+def measure(name: str, options: argparse.Namespace) -> tuple[Figures, Figures]:
+    """The median figures of Greenroom's variants and of the peers. They take turns, to share any drift."""
+    workload = WORKLOADS[name]
+    variants = ("", *workload.variants)
+    peers = [peer for peer in options.against if name in PEERS[peer].workloads]
+    results = collections.defaultdict(list)
+    for seed in range(options.repeats):
+        for system in (*variants, *peers):
+            if system in PEERS:
+                figure, memory = peer_result(PEERS[system], workload, seed, options)
+            else:
+                figure, memory = greenroom_result(workload, system, seed, options.seconds)
+            print(f"{name} {system or 'Greenroom'}: {figure:,.1f}, in {memory:,.0f} MB", file=sys.stderr)
+            results[system].append(figure)
+    medians = {system: statistics.median(figures) for system, figures in results.items()}
+    return {variant: medians[variant] for variant in variants}, {peer: medians[peer] for peer in peers}
 
 
-def solving_rows(options: argparse.Namespace) -> list[list[str]]:
-    repeats, task = range(options.repeats), {"env": "CartPole-v1"}
-    peers = {
-        peer: statistics.median(peer_figure(peer, options.peers, task, 0) for _ in repeats)
-        for peer in options.against
-        if peer != "RLlib"
-    }
-    rows = []
-    for label, flags in (("on Ray", ()), ("with `--serial`", ("--serial",))):
-        own = statistics.median(greenroom_seconds_to_solve(seed, *flags) for seed in repeats)
-        cells = [f"{peers[p]:.1f} ({peers[p] / own:.2f}×)" if p in peers else "" for p in options.against]
-        rows.append([f"W4 seconds to 475, {label}", f"**{own:.1f}**", *cells])
-    return rows
+def rows(name: str, own: Figures, peers: Figures, columns: list[str]) -> list[list[str]]:
+    workload = WORKLOADS[name]
+    form, unit, power = (".1f", "seconds", -1) if workload.is_race else (",.0f", "steps/s", 1)
+    table = []
+    for variant, figure in own.items():
+        label = f"{name} with `{variant}`" if variant else f"{name} {workload.title}, {unit}"
+        cells = {
+            peer: ("" if variant else f"{other:{form}} ") + f"({(figure / other) ** power:.2f}×)"
+            if other < float("inf")
+            else "never"
+            for peer, other in peers.items()
+        }
+        table.append([label, f"**{figure:{form}}**", *(cells.get(peer, "") for peer in columns)])
+    return table
+
+
+def draw(results: dict[str, tuple[Figures, Figures]], path: Path) -> None:
+    count = -(-len(results) // 3)
+    figure, grid = plt.subplots(count, 3, figsize=(11, 2.1 * count), squeeze=False, layout="constrained")
+    for axes, (name, (own, peers)) in zip(grid.flat, results.items(), strict=False):
+        workload = WORKLOADS[name]
+        shown = {"Greenroom": own[""]} | {
+            peer: value for peer, value in peers.items() if value < float("inf")
+        }
+        bars = axes.barh(list(shown), shown.values(), color=["#2e8b57"] + ["#b0b0b0"] * len(peers))
+        axes.bar_label(bars, fmt="{:.1f}" if workload.is_race else "{:,.0f}", padding=3)
+        unit = "seconds, less is better" if workload.is_race else "steps/s"
+        axes.set(xticks=[], xlim=(0, 1.3 * max(shown.values())), ylim=(len(PEERS) - 0.4, -0.6))
+        axes.set_title(f"{workload.title} ({unit})", loc="left", fontsize=10)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "W4"], help="Of W1, W2, W3 and W4.")
-    parser.add_argument("--against", nargs="*", choices=PEERS, default=["SBX", "SB3"])
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS], help=f"Of {', '.join(WORKLOADS)}.")
+    parser.add_argument("--against", nargs="*", choices=PEERS, default=[*PEERS])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--repeats", type=int, default=1, help="The median is reported.")
+    parser.add_argument("--seconds", type=float, default=6)
+    parser.add_argument("--repeats", type=int, default=3, help="The median is reported.")
+    parser.add_argument("--chart", type=Path, help="A picture to write.")
     options = parser.parse_args()
 
-    rows = [["Workload", "Greenroom", *options.against], ["---", *["--:"] * (1 + len(options.against))]]
-    for name in options.workloads:
-        rows += solving_rows(options) if name == "W4" else [throughput_row(name, options)]
-    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    results = {name: measure(name, options) for name in options.workloads}
+    table = [["Workload", "Greenroom", *options.against], ["---", *["--:"] * (1 + len(options.against))]]
+    table += [row for name, result in results.items() for row in rows(name, *result, options.against)]
+    print(*(f"| {' | '.join(row)} |" for row in table), sep="\n")
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from pathlib import Path
 import grpc
 import gymnasium
 import numpy as np
+from peers.measuring import read_result
 
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.protos.codec import decode, encode
@@ -105,12 +106,12 @@ async def measure_all(endpoints: dict[str, str], counts: list[int], seconds: flo
 
 
 def measure_rllib(python: str, seconds: float) -> float:
-    workload = WORKLOAD | {"env": ENV, "warm_up": WARM_UP_SECONDS, "seconds": seconds}
+    workload = WORKLOAD | {"env": ENV, "hidden": [64, 64], "seconds": seconds}
     script = Path(__file__).parent / "peers" / "rllib.py"
-    done = subprocess.run([python, script, json.dumps(workload)], capture_output=True, text=True)
+    done = subprocess.run([python, script, "ppo", json.dumps(workload)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"RLlib failed:\n{done.stderr[-2000:]}")
-    return float(done.stdout.splitlines()[-1])
+    return read_result(done.stdout)[0]
 
 
 def main() -> None:

@@ -102,7 +102,7 @@ def load_tensorflow(learning: Job | None = None) -> None:
 
 @contextlib.contextmanager
 def _garbage_left() -> Iterator[None]:
-    """Collections, which find nothing there, are over a quarter of the time that importing TensorFlow takes."""
+    """Collections take over a quarter of the time of TensorFlow's import, and find nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

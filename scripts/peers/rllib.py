@@ -1,52 +1,97 @@
-"""Runs one vector workload on RLlib's PPO, and prints its figure. benchmark_grpc.py starts it."""
+"""Runs one workload on RLlib's PPO or APPO, for benchmark.py and benchmark_grpc.py."""
 
 import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
+
+import envpool
+import gymnasium
+import numpy as np
+from measuring import Stopwatch
 
 RUNNERS = 2
 
 
-def main(workload: dict[str, Any]) -> None:
-    import ray
-    from ray.rllib.algorithms.ppo import PPOConfig
+class Pool(gymnasium.vector.VectorEnv):
+    """EnvPool without its info, which RLlib would split by environment, and with an image's channels last."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.num_envs = options["num_envs"]
+        self.pool = envpool.make(options["pool"], env_type="gymnasium", num_envs=self.num_envs)
+        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+        space = self.pool.observation_space
+        self.dtype = np.float32 if len(space.shape) == 1 else space.dtype
+        low, high = self.arranged(np.stack([space.low, space.high]))
+        self.single_observation_space = gymnasium.spaces.Box(low, high, dtype=self.dtype)
+        self.single_action_space = self.pool.action_space
+        self.observation_space, self.action_space = (
+            gymnasium.vector.utils.batch_space(single, self.num_envs)
+            for single in (self.single_observation_space, self.single_action_space)
+        )
+
+    def arranged(self, observations: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(np.moveaxis(observations, 1, -1), self.dtype)
+
+    def reset(self, **_: Any) -> tuple:
+        return self.arranged(self.pool.reset()[0]), {}
+
+    def step(self, actions: Any) -> tuple:
+        observations, *results, _ = self.pool.step(np.asarray(actions))
+        return self.arranged(observations), *results, {}
+
+
+def configured(algo: str, workload: dict[str, Any]) -> Any:
+    from ray.rllib.algorithms import APPOConfig, PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+    from ray.tune import register_env
+
+    config = (PPOConfig if algo == "ppo" else APPOConfig)().debugging(seed=workload.get("seed", 0))
+    config.env_runners(num_env_runners=RUNNERS, gym_env_vectorize_mode="vector_entry_point")
+    config.reporting(min_time_s_per_iteration=None if algo == "ppo" else 1)
+    if workload["env"] == "CartPole-v1":  # Gymnasium's own is twice as fast as EnvPool's.
+        config.environment(workload["env"])
+    else:
+        register_env("pool", Pool)
+        config.environment("pool", env_config={"pool": workload["pool"]})
+    if workload.get("until_solved"):  # RLlib's own tuned example.
+        model = DefaultModelConfig(fcnet_hiddens=[32], fcnet_activation="linear", vf_share_layers=True)
+        config.training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01).env_runners(num_envs_per_env_runner=4)
+        return config.rl_module(model_config=model)
 
     batch = workload["num_envs"] * workload["unroll_length"]
     # RLlib adds a bootstrap row for each episode, and would train twice on a minibatch of the nominal size.
     minibatch = None if workload["minibatches"] == 1 else batch // workload["minibatches"]
-    config = (
-        PPOConfig()
-        .environment(workload["env"])
-        .env_runners(
-            num_env_runners=RUNNERS,
-            num_envs_per_env_runner=workload["num_envs"] // RUNNERS,
-            rollout_fragment_length=workload["unroll_length"],
-            gym_env_vectorize_mode="vector_entry_point",
-        )
-        .training(train_batch_size_per_learner=batch, minibatch_size=minibatch, num_epochs=workload["epochs"])
-        .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False))
-        .debugging(seed=0)
+    config.training(
+        train_batch_size_per_learner=batch, minibatch_size=minibatch, num_epochs=workload["epochs"]
     )
+    config.env_runners(
+        num_envs_per_env_runner=workload["num_envs"] // RUNNERS,
+        rollout_fragment_length=workload["unroll_length"],
+    )
+    if "hidden" in workload:
+        model = DefaultModelConfig(fcnet_hiddens=workload["hidden"], vf_share_layers=False)
+    else:
+        nature = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
+        model = DefaultModelConfig(conv_filters=nature, head_fcnet_hiddens=[512], vf_share_layers=True)
+    return config.rl_module(model_config=model)
+
+
+def main(algo: str, workload: dict[str, Any]) -> None:
+    import ray
+    import torch
+
+    torch.set_num_threads(workload.get("torch_threads", 1))
     ray.init(address="local", include_dashboard=False, num_cpus=RUNNERS + 1, log_to_driver=False)
-    algorithm = config.build_algo()
-
-    def train_for(seconds: float) -> tuple[float, float]:
-        """Its count of trained steps overcounts, and PPO trains on every step that it samples."""
-        deadline = time.perf_counter() + seconds
-        while True:
-            steps = algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]
-            if time.perf_counter() >= deadline:
-                return time.perf_counter(), float(steps)
-
-    (began, before), (ended, after) = train_for(workload["warm_up"]), train_for(workload["seconds"])
-    algorithm.stop()
+    algorithm, stopwatch = configured(algo, workload).build_algo(), Stopwatch(workload)
+    while not stopwatch.is_done:
+        runners = algorithm.train().get("env_runners", {})
+        # Its count of trained steps overcounts, so the steps that it sampled stand in.
+        steps = float(runners.get("num_env_steps_sampled_lifetime", 0))
+        stopwatch.mark(steps, [runners.get("episode_return_mean", 0)] * 100)
     ray.shutdown()
-    print(json.dumps((after - before) / (ended - began)))
 
 
 if __name__ == "__main__":
@@ -55,4 +100,4 @@ if __name__ == "__main__":
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
         os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", OMP_NUM_THREADS="1")
-        main(json.loads(sys.argv[-1]))
+        main(sys.argv[1], json.loads(sys.argv[2]))

@@ -1,14 +1,18 @@
-"""Runs one workload on Stable-Baselines3 or SBX, and prints its figure. benchmark.py starts it."""
+"""Runs one workload on Stable-Baselines3 or SBX, for benchmark.py."""
 
+import importlib
 import json
 import sys
-import time
 from typing import Any
 
 import numpy as np
+import torch
+from measuring import Stopwatch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
+
+STEPS = 10**9  # The stopwatch ends the run.
 
 
 class Pool(VecEnv):
@@ -47,70 +51,64 @@ class Pool(VecEnv):
     close = set_attr = env_method = get_attr
 
 
-class Stopwatch(BaseCallback):
-    """Counts the steps between the starts of two rollouts, all of which have been trained on."""
-
-    def __init__(self, warm_up: float, seconds: float) -> None:
+class Timing(BaseCallback):
+    def __init__(self, workload: dict[str, Any]) -> None:
         super().__init__()
-        self.warm_up, self.seconds = warm_up, seconds
-        self.marks: list[tuple[float, int]] = []
-        self.rate = 0.0
+        self.stopwatch = Stopwatch(workload)
 
     def _on_rollout_start(self) -> None:
-        self.marks.append((time.perf_counter(), self.num_timesteps))
-        if len(self.marks) > 2 and self.marks[-1][0] > self.marks[1][0] + self.warm_up + self.seconds:
-            first = next(mark for mark in self.marks[1:] if mark[0] >= self.marks[1][0] + self.warm_up)
-            self.rate = (self.marks[-1][1] - first[1]) / (self.marks[-1][0] - first[0])
+        self.stopwatch.mark(self.num_timesteps, [episode["r"] for episode in self.model.ep_info_buffer])
 
     def _on_step(self) -> bool:
-        return not self.rate
+        return not self.stopwatch.is_done
 
 
-class UntilSolved(BaseCallback):
-    def _on_step(self) -> bool:
-        returns = (
-            [episode["r"] for episode in self.model.ep_info_buffer] if self.locals["dones"].any() else []
-        )
-        return len(returns) < 100 or np.mean(returns) < 475
+def tuned_for_cartpole(library: Any, seed: int) -> Any:
+    """With the RL Baselines3 Zoo's settings, whose schedules end at 100,000 steps."""
 
+    def annealed(start: float) -> Any:
+        return lambda left: start * max(1 - (1 - left) * STEPS / 100_000, 0)
 
-def solve_cartpole(library: str) -> None:
-    """With the RL Baselines3 Zoo's settings. It prints the time at which the mean return reached 475."""
-    model = __import__(library).PPO(
+    return library.PPO(
         "MlpPolicy",
-        make_vec_env("CartPole-v1", 8, seed=0),
+        make_vec_env("CartPole-v1", 8, seed=seed),
         n_steps=32,
         batch_size=256,
         n_epochs=20,
         gamma=0.98,
         gae_lambda=0.8,
-        learning_rate=lambda left: 1e-3 * left,
-        clip_range=lambda left: 0.2 * left,
-        seed=0,
+        learning_rate=annealed(1e-3),
+        clip_range=annealed(0.2),
+        seed=seed,
     )
-    model.learn(100_000, callback=UntilSolved())
-    is_solved = np.mean([episode["r"] for episode in model.ep_info_buffer]) >= 475
-    print(json.dumps(time.time() if is_solved else float("inf")))
 
 
-def main(library: str, workload: dict[str, Any]) -> None:
-    import torch
+def sized_as(library: Any, workload: dict[str, Any]) -> Any:
+    envs, unroll = Pool(workload["pool"], workload["num_envs"]), workload["unroll_length"]
+    steps = workload["num_envs"] * unroll
+    if workload["algo"] == "ppo":
+        sizes = {"n_epochs": workload["epochs"], "batch_size": steps // workload["minibatches"]}
+        return library.PPO(
+            "MlpPolicy" if "hidden" in workload else "CnnPolicy", envs, n_steps=unroll, **sizes
+        )
+    options = {
+        "train_freq": unroll,
+        "batch_size": workload["batch_size"],
+        "gradient_steps": steps * workload["replay_ratio"] // workload["batch_size"],
+        "learning_starts": 0,
+        "policy_kwargs": {"net_arch": workload["hidden"]},
+    }
+    if workload["algo"] == "ddpg":  # Greenroom's has twin critics, and so has TD3.
+        return library.TD3("MlpPolicy", envs, policy_delay=1, **options)
+    return library.DQN("MlpPolicy", envs, **options)
 
-    pixels = workload["pixels"]
-    torch.set_num_threads(2 if pixels else 1)
-    if "pool" not in workload:
-        return solve_cartpole(library)
-    model = __import__(library).PPO(
-        "CnnPolicy" if pixels else "MlpPolicy",
-        Pool(workload["pool"], workload["num_envs"]),
-        n_steps=workload["unroll_length"],
-        n_epochs=workload["epochs"],
-        batch_size=workload["num_envs"] * workload["unroll_length"] // workload["minibatches"],
-        seed=0,
-    )
-    stopwatch = Stopwatch(workload["warm_up"], workload["seconds"])
-    model.learn(10**9, callback=stopwatch)
-    print(json.dumps(stopwatch.rate))
+
+def main(name: str, workload: dict[str, Any]) -> None:
+    torch.set_num_threads(workload["torch_threads"])
+    library = importlib.import_module(name)
+    is_tuned = workload.get("until_solved")
+    model = tuned_for_cartpole(library, workload["seed"]) if is_tuned else sized_as(library, workload)
+    model.learn(STEPS, callback=Timing(workload))
 
 
 if __name__ == "__main__":
