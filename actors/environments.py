@@ -1,6 +1,9 @@
 """Batches of environments behind one interface. Each resets on the step after its episode ends."""
 
 import abc
+import contextlib
+import dataclasses
+import time
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -16,6 +19,8 @@ from greenroom.core.errors import UsageError, missing_extra, suggest
 from greenroom.core.spec import Arrays, Spec
 
 MASK_KEY = "action_mask"
+TRIAL_STEPS = 9
+SHORTEST_WAIT_SECONDS = 2e-4
 
 
 class Step(NamedTuple):
@@ -94,6 +99,21 @@ class Separate(Environments):
         for index, mask in given.items():
             masks[index] = self.spec.flatten_mask(mask)
         return masks
+
+    def steps_wait(self) -> bool:
+        """Whether most of a few random steps of the first environment spend their time off the CPU."""
+        env, waited = self._envs[0], 0
+        with contextlib.suppress(Exception):  # An actor will meet the same fault, and report it in full.
+            for _ in range(TRIAL_STEPS):
+                action, began, cpu_began = env.action_space.sample(), time.perf_counter(), time.process_time()
+                *_, terminated, truncated, info = env.step(action)
+                working = time.process_time() - cpu_began
+                waited += time.perf_counter() - began > 3 * working + SHORTEST_WAIT_SECONDS
+                if waited > TRIAL_STEPS / 2 or MASK_KEY in info:
+                    break
+                if terminated or truncated:
+                    env.reset()
+        return waited > TRIAL_STEPS / 2
 
     def render(self) -> tuple[Any, float]:
         return self._envs[0].render(), self._envs[0].metadata.get("render_fps", 30)
@@ -176,10 +196,11 @@ def probe(registration: EnvSpec, config: Config) -> Spec:
         if not (config.env_kwargs or config.wrappers):
             raise
         raise UsageError(f"{config.env} does not take these env_kwargs or wrappers: {error}") from error
-    try:
-        envs.reset()
-    finally:
-        envs.close()
+    with contextlib.closing(envs):
+        _, masks = envs.reset()
+        chooses_actors = "actors" not in config.model_fields_set and not (config.serial or config.address)
+        if chooses_actors and isinstance(envs, Separate) and masks is None:
+            return dataclasses.replace(envs.spec, steps_wait=envs.steps_wait())
     return envs.spec
 
 

@@ -118,7 +118,9 @@ class Config(BaseModel):
     device: Literal["auto", "cpu", "gpu"] = _setting(
         "placement", "auto", "Where the learner runs; auto takes a GPU if there is one."
     )
-    actors: Whole = _setting("placement", 1, "Actor processes; if not given, up to one for each core.")
+    actors: Whole = _setting(
+        "placement", 1, "Actor processes; if not given, one a core, or more if steps wait."
+    )
     actor_timeout: Positive | None = _setting(
         "placement", None, "Seconds of silence after which an actor is replaced; if not given, by its pace."
     )

@@ -89,5 +89,8 @@
 - when: {algo: [ppo], env: [HalfCheetah-v*]}
   set: {hidden: [128, 128], activation: relu, discount: 0.98, lambda: 0.92}
 
+- when: {algo: [ppo], env: [ALE/Pong-v*, Pong-v*]}
+  set: {steps: 4e6, unroll_length: 128, epochs: 3, minibatches: 8, clip: 0.2, learning_rate: 6e-4, discount: 0.98}
+
 - when: {algo: [ddpg], env: [HalfCheetah-v*]}
   set: {steps: 2.5e5, actors: 1, num_envs: 64, discount: 0.98, replay_start: 1e4, epsilon_end: 0.3}

@@ -15,6 +15,7 @@ from greenroom.core.heads import Heads
 from greenroom.core.spec import Spec
 
 FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it gives.
+WAITING_ACTORS_PER_CORE = 8
 FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
 
 
@@ -30,10 +31,8 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
         settings |= given
         config = validate(settings)
     if "actors" not in given:
-        # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
-        cores = _cores() - spec.has_images
-        by_machine = 1 if config.serial else min(cores, config.num_envs // FEWEST_ENVS_PER_ACTOR)
-        settings["actors"] = _largest_divisor(config.num_envs, settings.get("actors", by_machine))
+        wanted = settings.get("actors", _actors_for_this_machine(config, spec))
+        settings["actors"] = _largest_divisor(config.num_envs, wanted)
     elif "num_envs" not in given and config.actors:
         settings["num_envs"] = -(-config.num_envs // config.actors) * config.actors
     if "mode" in given and "lag" not in given:
@@ -118,5 +117,11 @@ def _largest_divisor(number: int, at_most: int) -> int:
     return next(divisor for divisor in range(max(at_most, 1), 0, -1) if number % divisor == 0)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _actors_for_this_machine(config: Config, spec: Spec) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if config.serial:
+        return 1
+    if spec.steps_wait and not config.address:  # On a cluster, each actor holds a whole CPU.
+        return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
+    # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
+    return min(cores - spec.has_images, config.num_envs // FEWEST_ENVS_PER_ACTOR)

@@ -23,6 +23,8 @@ class Spec:
     components: Sequence[str] = ("reward",)
     # Set where an observation is a stack of the last frames: what fills it when an episode starts.
     stack_padding: Literal["zeros", "repeat"] | None = None
+    # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
+    steps_wait: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         paths = [leaf.path for leaf in spaces.leaves(self.observation_space)]

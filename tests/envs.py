@@ -262,9 +262,10 @@ class Poisoned(Counting):
 class Unreliable(CartPoleEnv):
     """CartPole that dawdles at random, and raises or hangs when a file in the folder `orders` says so."""
 
-    def __init__(self, orders=None, longest_delay=0.0):
+    def __init__(self, orders=None, longest_delay=0.0, step_delay=0.0):
         super().__init__()
         self.orders, self.longest_delay = orders and Path(orders), longest_delay
+        self.step_delay = step_delay
 
     def reset(self, *, seed=None, options=None):
         if self.orders and seed is not None:
@@ -279,6 +280,8 @@ class Unreliable(CartPoleEnv):
             raise ZeroDivisionError("the simulator broke")
         if self.orders and self._takes("hang"):
             time.sleep(3600)
+        if self.step_delay:
+            time.sleep(self.step_delay)
         return super().step(action)
 
     def _takes(self, order):

@@ -108,6 +108,23 @@ def test_every_actor_environment_and_restart_has_its_own_stream():
     assert len(np.unique(np.concatenate(first_states), axis=0)) == 6
 
 
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [("ALE/Pong-v5", {"memory": "lstm", "memory_size": 8}), ("Pendulum-v1", {"hidden": [256, 256]})],
+)
+def test_frozen_weights_give_the_learners_outputs_after_each_load_and_at_any_batch_size(env, settings):
+    rig = Rig(env, **settings)
+    frozen, example = runtime.start(rig.graph), rig.example
+    assert isinstance(frozen, runtime.FrozenRuntime)
+    frozen.load(rig.learner.vector)
+    assert not all(map(np.allclose, frozen(*example.inputs), example.outputs))
+    frozen.load(example.vector)
+    for rows in (3, 1, 2):
+        outputs = frozen(*(array[:rows] for array in example.inputs))
+        for got, expected in zip(outputs, example.outputs, strict=True):
+            np.testing.assert_allclose(got, expected[:rows], atol=1e-4)
+
+
 def test_a_runtime_that_disagrees_with_the_learner_is_refused():
     rig = Rig("Pendulum-v1")
     with pytest.raises(RunError, match="other outputs in litert"):

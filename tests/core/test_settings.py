@@ -39,6 +39,14 @@ def test_sizes_that_were_left_open_are_fitted_to_those_given():
     assert resolved("Acrobot-v1", num_envs=6, memory="lstm")[2].minibatches == 3
 
 
+def test_environments_that_wait_get_more_actors_than_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    waiting = {"env_kwargs": {"step_delay": 0.005}, "num_envs": 12, "serial": False}
+    assert resolved("envs:Unreliable-v0", **waiting)[2].actors == 12
+    assert resolved("envs:Unreliable-v0", **waiting | {"address": "auto"})[2].actors == 2
+    assert resolved("envs:Unreliable-v0", **waiting | {"env_kwargs": {}})[2].actors == 2
+
+
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
     for env in (

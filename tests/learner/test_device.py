@@ -43,8 +43,10 @@ def test_a_bfloat16_update_is_near_the_float32_one_but_not_it():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("mixed_bfloat16", 0.02)])
-def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance):
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance, is_planar):
     images, layer = tf.random.stateless_uniform([2, 39, 42, 3], [0, 0]), Convolution(32, 8, 4, dtype=dtype)
+    layer.is_planar = is_planar
     by_blocks = tf.cast(layer(images), tf.float32)
     plain = tf.nn.conv2d(images, layer.get_weights()[0], 4, "VALID")
     np.testing.assert_allclose(by_blocks, plain, atol=tolerance)
