@@ -7,11 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import tree
 
-from greenroom.actors.streams import Unroll
 from greenroom.core.config import Config
 from greenroom.core.rollout import Chunk, Episodes, Rollout, join
 
 NO_TICKET = -1  # The learner counts a chunk that answers no order as dropped.
+
+
+class Unroll(NamedTuple):
+    """A rollout of any width from one client."""
+
+    rollout: Rollout
+    version: int  # of the oldest weights that acted
+    episodes: Episodes
+    # Which stream made it, and how many before it. Without this it continues no other.
+    place: tuple[int, int] | None = None
 
 
 class Piece(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from greenroom.core.config import Config
 from greenroom.core.spec import Spec
 
 
@@ -26,3 +27,8 @@ def draw_noise(spec: Spec, batch: tuple[int, ...], random: np.random.Generator |
     return np.concatenate(
         [gumbel, random.standard_normal((*batch, spec.continuous_size), np.float32)], axis=-1
     )
+
+
+def spread_epsilon(epsilon: float, places: np.ndarray, config: Config) -> np.ndarray:
+    """Each environment's ε [B, 1], by its place from 0, which explores most, to 1."""
+    return np.float32(epsilon) ** (1 + config.epsilon_spread * places[:, None].astype(np.float32))

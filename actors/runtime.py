@@ -34,10 +34,6 @@ class Runtime(abc.ABC):
                     f"{got.ravel()[:4]} for {expected.ravel()[:4]}."
                 )
 
-    def _variables(self, vector: np.ndarray) -> list[np.ndarray]:
-        places = self.graph.variables.values()
-        return [vector[offset : offset + math.prod(shape)].reshape(shape) for offset, shape in places]
-
 
 class LiteRuntime(Runtime):
     """A few microseconds a call, and no import of TensorFlow."""
@@ -78,7 +74,7 @@ class LiteRuntime(Runtime):
         self._set_weights()
 
     def _set_weights(self) -> None:
-        for index, variable in zip(self._weights, self._variables(self._vector), strict=True):
+        for index, variable in zip(self._weights, self.graph.split(self._vector), strict=True):
             self._interpreter.set_tensor(index, variable)
 
 
@@ -92,7 +88,7 @@ class FrozenRuntime(LiteRuntime):
         self._freezer = Freezer(graph.program, self._weights)
 
     def load(self, vector: np.ndarray) -> None:
-        program = self._freezer.program(self._variables(vector))
+        program = self._freezer.program(self.graph.split(vector))
         self._interpreter, self._batch = type(self._interpreter)(model_content=program, num_threads=1), 0
 
     def _set_weights(self) -> None:
@@ -117,7 +113,7 @@ class TensorFlowRuntime(Runtime):
 
     def load(self, vector: np.ndarray) -> None:
         with self._tf.device("CPU"):
-            self._weights = [self._tf.constant(variable) for variable in self._variables(vector)]
+            self._weights = [self._tf.constant(variable) for variable in self.graph.split(vector)]
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
         with self._tf.device("CPU"):

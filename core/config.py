@@ -50,9 +50,7 @@ Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
 Port = Annotated[Whole, Field(le=65535)]
 PathText = Annotated[str, BeforeValidator(_path_text)]
-AbsolutePath = Annotated[
-    PathText, AfterValidator(os.path.abspath)
-]  # for a process with another working folder
+AbsolutePath = Annotated[PathText, AfterValidator(os.path.abspath)]  # Workers have other working folders.
 Code = Annotated[str, BeforeValidator(own_code.name_of)]
 Wrapper = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_wrapper)]
 Schedule = Literal["constant", "linear", "cosine"]

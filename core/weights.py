@@ -1,5 +1,6 @@
 """What the learner sends to actors: a graph once, and then its weights."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class Graph(NamedTuple):
     variables: dict[str, tuple[int, tuple[int, ...]]]  # tensor name → offset in the vector, and shape
     outputs: list[str]
     memory_size: int
+
+    def split(self, vector: np.ndarray) -> list[np.ndarray]:
+        """The values of its variables."""
+        places = self.variables.values()
+        return [vector[offset : offset + math.prod(shape)].reshape(shape) for offset, shape in places]
 
 
 class Example(NamedTuple):

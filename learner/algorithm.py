@@ -36,9 +36,7 @@ class Step(NamedTuple):
 
     targets: Tensors  # The minibatch's share of what `prepare` returned, and from replay `importance` [1, B].
     scheduled: Tensors  # The present `clip` and `entropy_cost`.
-    target_network: Callable[
-        [], AbstractContextManager
-    ]  # Inside it, layers use the slow copy of the weights.
+    target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
 
 
 class Trained(NamedTuple):

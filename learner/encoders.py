@@ -13,11 +13,9 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec
+from greenroom.learner.convolutions import SMALLEST_NATURE_SIDE, convolutions
 from greenroom.learner.normalisers import Moments
 
-SMALLEST_NATURE_SIDE = 36  # Its three convolutions leave one pixel of this.
-NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, size and stride.
-GRID_CONVOLUTIONS = ((16, 3, 1), (32, 3, 2))
 MOST_ONE_HOT = 2048
 EMBEDDING_SIZE = 64
 
@@ -98,50 +96,11 @@ def _own_encoder(name: str) -> keras.Layer:
 
 def _encoder_of(leaf: Leaf) -> keras.Layer:
     if leaf.image_axes:
-        return _convolutions(leaf)
+        return convolutions(_network_shape(leaf), _is_planar(leaf))
     if _is_embedded(leaf):
         initializer = keras.initializers.RandomNormal(stddev=0.3)
         return keras.layers.Embedding(int(leaf.choices.sum()), EMBEDDING_SIZE, initializer)
     return keras.layers.Identity()
-
-
-class Convolution(keras.layers.Conv2D):
-    is_planar = False  # Whether its images came with their channels first.
-
-    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """In the update, where the batch has a fixed size, each stride's block of pixels becomes one pixel.
-
-        With few channels, tensor cores idle, and for a large batch oneDNN takes minutes over the gradient.
-        """
-        size, _, channels, filters = kernel.shape
-        stride = self.strides[0]
-        if inputs.shape[0] is None or channels >= filters // 2 or stride == 1 or size % stride:
-            return super().convolution_op(inputs, kernel)
-        rows, columns = (side // stride for side in inputs.shape[1:3])
-        inputs = inputs[:, : rows * stride, : columns * stride]
-        kernel = tf.reshape(kernel, [size // stride, stride, size // stride, stride, channels, filters])
-        if self.is_planar:  # The first transposition undoes that of `_arranged`, so neither is run.
-            planes = tf.reshape(
-                tf.transpose(inputs, [0, 3, 1, 2]), [-1, channels, rows, stride, columns, stride]
-            )
-            blocks = tf.reshape(
-                tf.transpose(planes, [0, 2, 4, 1, 3, 5]), [inputs.shape[0], rows, columns, -1]
-            )
-            kernel = tf.transpose(kernel, [0, 2, 4, 1, 3, 5])
-        else:
-            blocks, kernel = tf.nn.space_to_depth(inputs, stride), tf.transpose(kernel, [0, 2, 1, 3, 4, 5])
-        return tf.nn.conv2d(blocks, tf.reshape(kernel, [*kernel.shape[:2], -1, filters]), 1, "VALID")
-
-
-def _convolutions(leaf: Leaf) -> keras.Model:
-    shape = _network_shape(leaf)
-    plan = NATURE_CONVOLUTIONS if min(shape[:2]) >= SMALLEST_NATURE_SIDE else GRID_CONVOLUTIONS
-    layers = [
-        Convolution(*layer, activation="relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5))
-        for layer in plan
-    ]
-    layers[0].is_planar = _is_planar(leaf)
-    return keras.Sequential([keras.Input(shape, dtype=layers[0].compute_dtype), *layers])
 
 
 def _is_planar(leaf: Leaf) -> bool:

@@ -1,6 +1,5 @@
 """Writes a trained policy as a model that runs without Greenroom, from raw observations to actions."""
 
-import contextlib
 import re
 import tempfile
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
 
 from greenroom.core.config import validate
 from greenroom.core.errors import UsageError, missing_extra, suggest
@@ -17,7 +15,7 @@ from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.graphs import Graphs
+from greenroom.learner.graphs import Graphs, to_litert
 from greenroom.learner.learner import Learner
 
 ONNX_OPSET = 17
@@ -103,13 +101,9 @@ def _saved_model(function: Any, path: Path) -> None:
 
 
 def _litert(function: Any, path: Path) -> None:
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [function.get_concrete_function()], tf.Module()
-    )
-    with native_logs_hidden(), contextlib.suppress(ConverterError):
-        path.write_bytes(converter.convert())
-        return
-    raise UsageError(f"LiteRT {LACKS_OPERATION}")
+    if not (program := to_litert(function.get_concrete_function())):
+        raise UsageError(f"LiteRT {LACKS_OPERATION}")
+    path.write_bytes(program)
 
 
 def _onnx(function: Any, path: Path) -> None:

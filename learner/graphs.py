@@ -91,7 +91,7 @@ class Graphs:
         inputs = {name: i for name, i in read.items() if i < count}
         variables = {name: places[i - count] for name, i in read.items() if i >= count}
         memory_size = self._algorithm.memory_size
-        if use_litert and (program := _converted(function)):
+        if use_litert and (program := to_litert(function)):
             return Graph(
                 "litert", program, inputs, variables, sorted(function.structured_outputs), memory_size
             )
@@ -106,7 +106,7 @@ def export_with_example(learner: Learner, use_litert: bool = True) -> tuple[dict
     return graphs.export(use_litert), graphs.example(learner.vector)
 
 
-def _converted(function: tf.types.experimental.ConcreteFunction) -> bytes | None:
+def to_litert(function: tf.types.experimental.ConcreteFunction) -> bytes | None:
     """None where the user's own layers have an operation that LiteRT lacks."""
     with native_logs_hidden(), contextlib.suppress(ConverterError):
         return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()

@@ -50,9 +50,8 @@ class Replay:
         self._oldest_needed = np.zeros(self._capacity, np.int64)
         self._priorities = np.zeros(self._capacity)  # Already raised to their exponent; 0 is never drawn.
         self._highest_priority = 1.0
-        self._newest: dict[
-            int, tuple[int, np.ndarray]
-        ] = {}  # By actor: its last chunk, and that one's unrolls.
+        # By actor: its last chunk, and that one's unrolls.
+        self._newest: dict[int, tuple[int, np.ndarray]] = {}
         self._inserted_steps = 0
 
     @property

@@ -26,9 +26,8 @@ class Update:
     def __init__(self, algorithm: Algorithm, layout: Layout) -> None:
         self._algorithm, self._layout, self._config = algorithm, layout, algorithm.config
         self._batching = Batching.of(algorithm.config)
-        self.figure_names: dict[
-            str, bool
-        ] = {}  # Filled by the trace: whether each has a value for each head.
+        # Filled by the trace: whether each has a value for each head.
+        self.figure_names: dict[str, bool] = {}
 
     def initial_state(self) -> State:
         weights = tf.nest.map_structure(tf.constant, self._layout.initial())

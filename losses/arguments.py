@@ -73,10 +73,7 @@ class Arguments:
         if tensor.shape.rank is None:
             if len(patterns) > 1 or _has_free_rank(patterns[0]):
                 raise ValueError(f"{self.function}: the rank of {argument} must be known when tracing")
-            tensor = tf.ensure_shape(
-                tensor,
-                [None] * len(patterns[0]),
-            )
+            tensor = tf.ensure_shape(tensor, [None] * len(patterns[0]))
         for pattern in patterns:
             spans = _spans(pattern, tensor.shape.rank)
             if spans is not None and all(self._fits(letter, tensor.shape[span]) for letter, span in spans):

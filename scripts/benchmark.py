@@ -15,75 +15,26 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib.pyplot as plt
 import psutil
 from peers.measuring import SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
+from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import training
 
-
-class Workload(NamedTuple):
-    title: str
-    settings: dict[str, Any]  # Greenroom's, which the peers match
-    torch_threads: int = 1  # The better of 1 and 2 for the peers.
-    variants: tuple[str, ...] = ()  # Each gives a further row, with these flags for Greenroom.
-
-    @property
-    def is_race(self) -> bool:
-        return "stop_at_return" in self.settings
-
-
-class Peer(NamedTuple):
-    venv: str
-    packages: list[str]
-    command: list[str]
-    workloads: str
-
-
-def sized(env: str, num_envs: int, unroll_length: int, **others: Any) -> dict[str, Any]:
-    return {"env": env, "algo": "ppo", "num_envs": num_envs, "unroll_length": unroll_length} | others
-
-
-REPLAY = {"hidden": [128, 128], "activation": "relu", "batch_size": 256}
-WORKLOADS = {
-    "W1": Workload(
-        "PPO CartPole",
-        sized("CartPole-v1", 64, 32, epochs=1, minibatches=1, hidden=[64, 64]),
-        variants=("--no-dashboard",),
-    ),
-    "W2": Workload(
-        "PPO HalfCheetah",
-        sized("envpool/HalfCheetah-v5", 64, 32, epochs=2, minibatches=4, hidden=[64, 64], activation="tanh"),
-    ),
-    "W3": Workload(
-        "PPO Pong", sized("ALE/Pong-v5", 16, 32, epochs=1, minibatches=2), 2, ("--precision bfloat16",)
-    ),
-    "W4": Workload(
-        "CartPole to 475", {"env": "CartPole-v1", "stop_at_return": SOLVED_RETURN}, variants=("--serial",)
-    ),
-    "W5": Workload("DQN CartPole", sized("CartPole-v1", 32, 8, algo="dqn", replay_ratio=8, **REPLAY)),
-    "W6": Workload(
-        "DDPG HalfCheetah", sized("envpool/HalfCheetah-v5", 32, 2, algo="ddpg", replay_ratio=64, **REPLAY)
-    ),
-}
-COMMON_PACKAGES = ["torch==2.13.0", "envpool", "psutil"]
-BASELINES, RLLIB = ["stable-baselines3==2.9.*", "sbx-rl==0.28.*"], ["ray[rllib]==2.61.*"]
-PEERS = {
-    "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"], "W1 W2 W3 W4 W5 W6"),
-    "SB3": Peer("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"], "W1 W2 W3 W4 W5 W6"),
-    "Sample Factory": Peer("sample-factory", ["sample-factory==2.1.1"], ["factory.py"], "W1 W2 W3 W4"),
-    "RLlib PPO": Peer("rllib", RLLIB, ["rllib.py", "ppo"], "W1 W2 W3 W4"),
-    "RLlib APPO": Peer("rllib", RLLIB, ["rllib.py", "appo"], "W3"),  # On the others its PPO is faster.
-}
+PEER_SCRIPTS = Path(__file__).parent / "peers"
 Figures = dict[str, float]  # by system
 
 
 def greenroom_rate(flags: list[Any], seconds: float) -> tuple[float, float]:
     """Steps a second, and megabytes."""
-    with tempfile.TemporaryDirectory() as folder, training(folder, "--steps", 1e12, *flags) as run:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        training(folder, "--steps", 1e12, *flags, cwd=PEER_SCRIPTS) as run,
+    ):
         steady = run.next_record()["time_s"] + WARM_UP_SECONDS
         time.sleep(WARM_UP_SECONDS + seconds + 1)
         first, *_, last = [record for record in run.history() if record["time_s"] >= steady]
@@ -111,7 +62,7 @@ def peer_result(
     python = options.peers / peer.venv / "bin/python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", options.peers / peer.venv], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *COMMON_PACKAGES, *peer.packages], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
     described = workload.settings | {
         "pool": workload.settings["env"].rpartition("/")[2],
         "until_solved": workload.is_race,
@@ -121,7 +72,7 @@ def peer_result(
         "seconds": options.seconds,
     }
     script, *arguments = peer.command
-    command = [python, Path(__file__).parent / "peers" / script, *arguments, json.dumps(described)]
+    command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
     if result.returncode:
@@ -133,7 +84,7 @@ def measure(name: str, options: argparse.Namespace) -> tuple[Figures, Figures]:
     """The median figures of Greenroom's variants and of the peers. They take turns, to share any drift."""
     workload = WORKLOADS[name]
     variants = ("", *workload.variants)
-    peers = [peer for peer in options.against if name in PEERS[peer].workloads]
+    peers = [peer for peer in options.against if peer in workload.peers]
     results = collections.defaultdict(list)
     for seed in range(options.repeats):
         for system in (*variants, *peers):
@@ -182,7 +133,7 @@ def draw(results: dict[str, tuple[Figures, Figures]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS], help=f"Of {', '.join(WORKLOADS)}.")
+    parser.add_argument("workloads", nargs="*", default=HEADLINE, help=f"Of {', '.join(WORKLOADS)}.")
     parser.add_argument("--against", nargs="*", choices=PEERS, default=[*PEERS])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--seconds", type=float, default=6)

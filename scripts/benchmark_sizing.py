@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from greenroom import parts
-from greenroom.actors import environments, registry
+from greenroom.actors import factory, registry
 from greenroom.actors.actor import Actor
 from greenroom.core import rollout, settings
 from greenroom.core.config import validate
@@ -45,7 +45,7 @@ class Workload(NamedTuple):
         given = {"env": self.env, "algo": self.algo, "unroll_length": self.unroll_length, "steps": 10**12}
         given |= {"actors": actors, "num_envs": actors * self.envs_per_actor, "dashboard": False}
         registration = registry.find(self.env)
-        spec = environments.probe(registration, validate(given))
+        spec = factory.probe(registration, validate(given))
         return Job(settings.resolve(given, spec), spec, registration)
 
 

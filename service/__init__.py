@@ -12,16 +12,15 @@ if TYPE_CHECKING:
     from greenroom.core.errors import RunError as RunError
     from greenroom.core.errors import UsageError as UsageError
     from greenroom.plots import plot as plot
-    from greenroom.rpc.commands import export as export
     from greenroom.trained import evaluate as evaluate
+    from greenroom.trained import export as export
     from greenroom.trained import load_policy as load_policy
 
 # Each name is loaded on first use, so that greenroom.losses and the workers import only what they need.
 _MODULES = {
     "api": ("train", "resume", "resolve_config", "Result"),
-    "trained": ("load_policy", "evaluate"),
+    "trained": ("load_policy", "evaluate", "export"),
     "plots": ("plot",),
-    "rpc.commands": ("export",),
     "core.errors": ("GreenroomError", "UsageError", "RunError"),
 }
 __all__ = [name for names in _MODULES.values() for name in names]

@@ -14,8 +14,9 @@ from typing import Any
 
 import greenroom
 from greenroom.core import yaml_files
-from greenroom.core.config import SETTINGS, default_text, group_of
+from greenroom.core.config import SETTINGS
 from greenroom.core.errors import GreenroomError, UsageError, suggest
+from greenroom.flags import BEST_HELP, add_settings, flag
 from greenroom.rpc import commands as commands_over_grpc
 
 
@@ -35,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         known, unknown = _parser().parse_known_args(arguments)
         for word in unknown:
-            raise UsageError(f"Unknown argument {word!r}.{suggest(word, map(_flag, SETTINGS))}")
+            raise UsageError(f"Unknown argument {word!r}.{suggest(word, map(flag, SETTINGS))}")
         options = vars(known)
         options.pop("command")(**options)
     except GreenroomError as error:
@@ -65,12 +66,12 @@ def _parser() -> Parser:
             "Flags win over the file, the file over the preset, and the preset over the defaults here."
         )
         starting.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
-        _add_settings(starting, SETTINGS)
+        add_settings(starting, SETTINGS)
 
     resume = command(
         "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
     )
-    _add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
+    add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
     resume.add_argument("--into", metavar="DIR", help="Where DIR is a mirror's URL: the folder to work in.")
 
     evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
@@ -78,12 +79,12 @@ def _parser() -> Parser:
     evaluate.add_argument(
         "--video", nargs="?", const="", metavar="FILE.mp4", help="Record them. [DIR/video.mp4]"
     )
-    evaluate.add_argument("--best", action="store_true", help="Take the best policy, not the latest.")
+    evaluate.add_argument("--best", action="store_true", help=BEST_HELP)
     evaluate.add_argument(
         "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
-    _add_settings(evaluate, ["seed", "env", "env_kwargs"])
+    add_settings(evaluate, ["seed", "env", "env_kwargs"])
 
     plot = command(
         "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
@@ -91,40 +92,19 @@ def _parser() -> Parser:
     plot.usage = "%(prog)s DIR [DIR ...] [options]"
     plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="The run folders.")
     plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf file. [plot.png]")
+
+    export = command("export", _export, "Write a run's policy as a model that needs no Greenroom.")
+    export.add_argument("--format", required=True, choices=("savedmodel", "litert", "onnx"))
+    export.add_argument("--out", required=True, metavar="PATH", help="The new file or folder.")
+    export.add_argument("--best", action="store_true", help=BEST_HELP)
+    export.add_argument(
+        "--no-mask", action="store_false", dest="mask", help="Leave out the input action_mask: all is legal."
+    )
+
     commands_over_grpc.add_to(command)
     command("list", _list, "List the algorithms and their presets.", takes_run=False)
     command("doctor", _doctor, "Show what TensorFlow and Ray see, and try the GPU.", takes_run=False)
     return parser
-
-
-def _add_settings(parser: argparse.ArgumentParser, names: typing.Iterable[str]) -> None:
-    """One flag for each setting. Values stay text, so the config checks them as it does a file's."""
-    groups: dict[str, Any] = {}
-    for name in names:
-        field = SETTINGS[name]
-        group = group_of(name)
-        groups[group] = groups.get(group) or parser.add_argument_group(group)
-        options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
-        if field.default is None:  # So that a flag can undo a file's setting, or a resumed run's.
-            options["type"] = lambda text: None if text == "none" else text
-        if field.annotation is bool:
-            options = {"action": argparse.BooleanOptionalAction}
-        elif typing.get_origin(field.annotation) is tuple:
-            options["nargs"] = "*" if name == "hidden" else "+"
-        elif typing.get_origin(field.annotation) is dict:
-            options |= {"metavar": "'{KEY: VALUE}'", "type": lambda text: yaml_files.parse(text, "the flag")}
-        elif choices := re.findall(
-            r"'(\w+)'", str(field.annotation) if "Literal" in str(field.annotation) else ""
-        ):
-            options["metavar"] = "|".join(choices)
-        shown = f" [{default_text(name)}]" if default_text(name) else ""
-        groups[group].add_argument(
-            _flag(name), help=f"{field.description}{shown}".replace("%", "%%"), **options
-        )
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def _show_config(**options: Any) -> None:
@@ -133,6 +113,10 @@ def _show_config(**options: Any) -> None:
 
 def _plot(run_dirs: list[str], **options: Any) -> None:
     print(f"Wrote {greenroom.plot(*run_dirs, **options)}")
+
+
+def _export(**options: Any) -> None:
+    print(greenroom.export(**options))
 
 
 def _list() -> None:

@@ -57,9 +57,8 @@ class Display:
             yield
 
     def progress(self, record: dict[str, Any]) -> None:
-        status = (
-            f"{record['env_steps']:,} steps, {record['steps_per_second']:,.0f}/s, return {_return(record)}"
-        )
+        pace = f"{record['steps_per_second']:,.0f}/s"
+        status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
         if self._console.is_terminal:
             self._bar.update(self._task, completed=record["env_steps"], description=status, refresh=True)
         elif time.monotonic() >= self._next_line:
@@ -69,7 +68,7 @@ class Display:
     def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
         episodes = min(record["episodes"], WINDOW)
         score = (
-            f"Mean return of the last {episodes} episodes: {_return(record)}"
+            f"Mean return of the last {episodes} episodes: {return_text(record)}"
             if episodes
             else "No episode ended"
         )
@@ -99,5 +98,5 @@ def _limit(seconds: dict[str, float], config: Config) -> str | None:
     return f"The learner was the limit {work}. Lower {lower}, or use a GPU."
 
 
-def _return(record: dict[str, Any]) -> str:
+def return_text(record: dict[str, Any]) -> str:
     return "none yet" if record["return_mean"] is None else f"{record['return_mean']:.5g}"

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from greenroom import jobs, parts
+from greenroom import jobs
 from greenroom.core.errors import RunError
 from greenroom.core.rollout import blank
+from greenroom.tensorflow_setup import load_tensorflow
 
 NVIDIA_VENDOR = "0x10de"
 DISPLAY_CLASS = "0x03"
@@ -28,7 +29,7 @@ def examine() -> None:
         + ", ".join(f"{p} {importlib.metadata.version(p)}" for p in packages)
     )
     print(f"Machine: {psutil.cpu_count()} cores, {gigabytes:.0f} GB, {_cards()} NVIDIA cards")
-    parts.load_tensorflow()
+    load_tensorflow()
     import tensorflow as tf
     from ray._private.accelerators import NvidiaGPUAcceleratorManager
 

@@ -5,8 +5,7 @@ from typing import Any
 import cloudpickle
 from gymnasium.envs.registration import EnvSpec
 
-from greenroom import parts
-from greenroom.actors import environments, registry
+from greenroom.actors import factory, registry
 from greenroom.core import own_code, settings
 from greenroom.core.config import Config, validate
 from greenroom.core.errors import UsageError
@@ -16,6 +15,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.replay import Replay
 from greenroom.parts import Job
 from greenroom.run_folder import RunFolder
+from greenroom.tensorflow_setup import learner_threads, load_tensorflow
 
 # Weights mean something only under the settings that they were trained with.
 SHAPE_THE_NETWORK = (
@@ -66,7 +66,7 @@ def find_environment(config: Config) -> tuple[EnvSpec | None, Spec]:
 
         return None, declared_spec(config)
     registration = registry.wrapped(registry.find(config.env), config)
-    return registration, environments.probe(registration, config)
+    return registration, factory.probe(registration, config)
 
 
 def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
@@ -104,6 +104,6 @@ def _checked(job: Job) -> Job:
     }
     if not names:
         return job
-    parts.load_tensorflow(job)
+    load_tensorflow(learner_threads(job.spec, config))
     code = {name: own_code.load(name, setting) for setting, name in names.items()}
     return job if config.serial else job._replace(learner_code=cloudpickle.dumps(code))

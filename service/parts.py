@@ -1,9 +1,6 @@
 """Builds the parts of a run where they are placed. Only there are their heavy imports made."""
 
-import contextlib
-import gc
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
@@ -13,20 +10,16 @@ from gymnasium.envs.registration import EnvSpec
 from greenroom.actors import runtime
 from greenroom.actors.actor import Actor
 from greenroom.core import own_code
-from greenroom.core.batching import Batching
 from greenroom.core.config import Config
-from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.rollout import Chunk
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Example, Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.tensorflow_setup import learner_threads, load_tensorflow
 
 if TYPE_CHECKING:
     from greenroom.learner.learner import Learner
     from greenroom.rpc.gateway import Gateway
-
-SMALL_PRODUCT = 1e8  # multiply-adds
-
 
 Deliver = Callable[[Chunk, int], None]  # Takes a chunk to the learner, with the ticket of its order.
 
@@ -62,7 +55,7 @@ def gateway(job: Job, index: int, generation: Sequence[int], deliver: Deliver) -
 
 
 def trainer(job: Job, checkpoint: Checkpoint | None) -> Any:
-    load_tensorflow(job)
+    load_tensorflow(learner_threads(job.spec, job.config))
     from greenroom.learner.staging import StagingTrainer
     from greenroom.learner.trainer import Trainer
 
@@ -83,38 +76,3 @@ def export_graphs(learner: "Learner") -> tuple[dict[str, Graph], Example]:
     except RuntimeError:
         return export_with_example(learner, use_litert=False)
     return exported, example
-
-
-def load_tensorflow(learning: Job | None = None) -> None:
-    """Sets TensorFlow up, for the job's learner if one is given, unless this process has used it already."""
-    threads = _learner_threads(learning.spec, learning.config) if learning else 0
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    with native_logs_hidden(), _garbage_left():
-        import tensorflow as tf
-
-        if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            with contextlib.suppress(RuntimeError):
-                tf.config.threading.set_intra_op_parallelism_threads(threads)
-                tf.config.threading.set_inter_op_parallelism_threads(threads)
-        tf.config.list_logical_devices()
-
-
-@contextlib.contextmanager
-def _garbage_left() -> Iterator[None]:
-    """Collections take over a quarter of the time of TensorFlow's import, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _learner_threads(spec: Spec, config: Config) -> int:
-    """Sharing a small matrix product among threads costs more than it saves, and takes cores from actors."""
-    batching = Batching.of(config)
-    steps = batching.items // batching.minibatches * (config.unroll_length if batching.by_sequence else 1)
-    largest_product = max(config.hidden, default=0) ** 2 * steps
-    return 0 if spec.has_images or largest_product > SMALL_PRODUCT else 1

@@ -115,10 +115,10 @@ class Recorder:
             self._say(text)
 
     def _write_checkpoint(self, team: Team) -> Path:
-        team.learner.ask("outcome")  # The wait for updates in progress is no cost of saving.
-        began = time.monotonic()
+        checkpoint = team.learner.ask("checkpoint")
+        began = time.monotonic()  # The wait for updates in progress is no cost of saving.
         try:
-            path = checkpoints.write(self._folder.checkpoints, team.learner.ask("checkpoint"))
+            path = checkpoints.write(self._folder.checkpoints, checkpoint)
         except OSError as error:
             raise RunError(f"Cannot write a checkpoint in {self._folder.path}: {error.strerror}.") from None
         self._last_checkpoint = time.monotonic()

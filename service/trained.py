@@ -17,6 +17,7 @@ from greenroom.core.weights import Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.schedules import scheduled
 from greenroom.run_folder import RunFolder
+from greenroom.tensorflow_setup import load_tensorflow
 
 
 def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
@@ -58,6 +59,17 @@ def evaluate(
         return evaluation.evaluate(registration, config, graph, weights, episodes, greedy, film)
 
 
+def export(
+    run_dir: str | Path, *, format: str, out: str | Path, best: bool = False, mask: bool = True
+) -> str:
+    """Writes the greedy policy as savedmodel, litert or onnx. Returns its inputs and outputs, in words."""
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    load_tensorflow()
+    from greenroom.learner.export import write
+
+    return write(checkpoint, format, Path(out).expanduser(), best, mask)
+
+
 @contextlib.contextmanager
 def _recording(path: Path) -> Iterator[Callable[[np.ndarray, float], None]]:
     try:
@@ -89,7 +101,7 @@ def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:
     """TensorFlow graphs can touch files, so a checkpoint holds none: they are built again from its config."""
     if checkpoint.graphs:
         return checkpoint.graphs
-    parts.load_tensorflow()
+    load_tensorflow()
     from greenroom.learner.learner import Learner
 
     learner = Learner(Spec.from_json(checkpoint.spec), validate(checkpoint.config | {"device": "cpu"}))

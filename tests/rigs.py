@@ -3,7 +3,7 @@
 import envs  # noqa: F401
 import tensorflow as tf
 
-from greenroom.actors import environments, registry
+from greenroom.actors import factory, registry
 from greenroom.actors.actor import Actor
 from greenroom.core import settings
 from greenroom.core.config import canonical, validate
@@ -16,7 +16,7 @@ from greenroom.learner.learner import Learner
 def resolved(env, **given):
     registration = registry.find(env) if isinstance(env, str) else env
     given = canonical({"env": registration.id, "serial": True} | given)
-    spec = environments.probe(registration, validate(given))
+    spec = factory.probe(registration, validate(given))
     return registration, spec, settings.resolve(given, spec)
 
 

@@ -88,6 +88,13 @@ def main(workload: dict[str, Any], folder: str) -> None:
             "obs_scale": 255,
             "normalize_input": False,
         }
+    if "memory" in workload:
+        flags |= {
+            "use_rnn": True,
+            "rnn_type": workload["memory"],
+            "rnn_size": 64,
+            "actor_critic_share_weights": True,
+        }
     arguments = [*(f"--{name}={value}" for name, value in flags.items()), *layers]
     register_env(workload["pool"], Pool)
     _, runner = make_runner(parse_full_cfg(parse_sf_args(arguments)[0], arguments))

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pkgutil
 import sys
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from measuring import Stopwatch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 STEPS = 10**9  # The stopwatch ends the run.
 
@@ -83,24 +84,37 @@ def tuned_for_cartpole(library: Any, seed: int) -> Any:
     )
 
 
+def environments(workload: dict[str, Any]) -> VecEnv:
+    if ":" not in workload["env"]:
+        return Pool(workload["pool"], workload["num_envs"])
+    makers = [pkgutil.resolve_name(workload["env"])] * workload["num_envs"]
+    return SubprocVecEnv(makers, "fork") if workload["env"].endswith("slow") else DummyVecEnv(makers)
+
+
 def sized_as(library: Any, workload: dict[str, Any]) -> Any:
-    envs, unroll = Pool(workload["pool"], workload["num_envs"]), workload["unroll_length"]
+    envs, unroll = environments(workload), workload["unroll_length"]
+    policy = (
+        "CnnPolicy"
+        if "hidden" not in workload
+        else "MlpPolicy"
+        if envs.observation_space.shape
+        else "MultiInputPolicy"
+    )
+    network = {"policy_kwargs": {"net_arch": workload["hidden"]}} if "hidden" in workload else {}
     steps = workload["num_envs"] * unroll
     if workload["algo"] == "ppo":
         sizes = {"n_epochs": workload["epochs"], "batch_size": steps // workload["minibatches"]}
-        return library.PPO(
-            "MlpPolicy" if "hidden" in workload else "CnnPolicy", envs, n_steps=unroll, **sizes
-        )
+        return library.PPO(policy, envs, n_steps=unroll, **sizes, **network)
     options = {
         "train_freq": unroll,
         "batch_size": workload["batch_size"],
         "gradient_steps": steps * workload["replay_ratio"] // workload["batch_size"],
         "learning_starts": 0,
-        "policy_kwargs": {"net_arch": workload["hidden"]},
-    }
+        "buffer_size": 100_000,  # It keeps eight frames a step, so a million would not fit.
+    } | network
     if workload["algo"] == "ddpg":  # Greenroom's has twin critics, and so has TD3.
-        return library.TD3("MlpPolicy", envs, policy_delay=1, **options)
-    return library.DQN("MlpPolicy", envs, **options)
+        return library.TD3(policy, envs, policy_delay=1, **options)
+    return library.DQN(policy, envs, **options)
 
 
 def main(name: str, workload: dict[str, Any]) -> None:

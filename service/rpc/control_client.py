@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from greenroom.core.errors import RunError, UsageError
+from greenroom.display import return_text
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.protos.greenroom_pb2_grpc import ControlStub
 from greenroom.rpc.access import TOKEN_VARIABLE, authorization
@@ -29,9 +30,8 @@ def status(run_dir: str, as_json: bool = False) -> None:
         print(json.dumps({"state": state, **record}))
         return
     pace = f" at {record.get('steps_per_second', 0):,.0f}/s" if state == "running" else ""
-    score = "none yet" if record["return_mean"] is None else f"{record['return_mean']:.5g}"
     progress = f"{record['env_steps']:,} steps{pace}, {record['updates']:,} updates"
-    print(f"{state.capitalize()}: {progress}, return {score}")
+    print(f"{state.capitalize()}: {progress}, return {return_text(record)}")
 
 
 def checkpoint(run_dir: str) -> None:

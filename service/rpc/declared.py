@@ -67,9 +67,8 @@ def _nest(kind: str, children: Any, where: str) -> Space:
 
 
 def _leaf(kind: str, given: dict[str, Any]) -> Space:
-    with warnings.catch_warnings(
-        action="error", category=RuntimeWarning
-    ):  # A bound that its dtype cannot hold.
+    # NumPy only warns of a bound that its dtype cannot hold.
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
         space = from_json({"type": kind, **given})
     if 0 in (space.shape or ()):
         raise ValueError("it has no elements")

@@ -1,12 +1,11 @@
 """The service for outside actors: they run the policy themselves, and push rollouts."""
 
-import math
 from collections.abc import AsyncIterator
 
 import numpy as np
 
 from greenroom.actors.frames import FrameHistory
-from greenroom.actors.streams import Unroll
+from greenroom.actors.pool import Unroll
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
@@ -70,8 +69,8 @@ class Actors(Service):
         version, vector, epsilon = self._exchange.policy.weights
         if self._published is None or self._published.version != version:
             self._published = pb.Weights(version=version, epsilon=epsilon)
-            for name, (offset, shape) in self._exchange.graph.variables.items():
-                tensor = vector[offset : offset + math.prod(shape)].reshape(shape)
+            graph = self._exchange.graph
+            for name, tensor in zip(graph.variables, graph.split(vector), strict=True):
                 codec.encode(tensor, self._published.tensors[name])
         return self._published
 

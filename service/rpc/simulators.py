@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from greenroom.actors.randomness import draw_noise
-from greenroom.actors.streams import Observed, Stream
+from greenroom.actors.pool import Unroll
+from greenroom.actors.randomness import draw_noise, spread_epsilon
+from greenroom.actors.unrolls import Step, Unroller
+from greenroom.core.rollout import Episodes
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.exchange import Exchange, Service
 from greenroom.rpc.inference import Batcher
@@ -16,6 +18,22 @@ from greenroom.rpc.wire import forbid, read
 GOLDEN_RATIO = 0.5 + 5**0.5 / 2  # Its multiples, modulo 1, spread evenly however many there are.
 
 
+class Stream(Unroller):
+    """One client's environments."""
+
+    def __init__(self, exchange: Exchange, first: Step, envs_before: int) -> None:
+        super().__init__(exchange.spec, exchange.config, exchange.graph.memory_size, first)
+        self._pool, self._identity, self._unrolls = exchange.pool, envs_before, itertools.count()
+        self.places = (envs_before + np.arange(self.width)) * GOLDEN_RATIO % 1
+        self.version = 0  # of the weights that began the unroll
+
+    def hand_in(self) -> None:
+        rollout, episodes, _ = self.finish()
+        # Padding, and a stream that ends just after a reset, end episodes that never took a step.
+        episodes = Episodes(*(array[episodes.lengths > 0] for array in episodes))
+        self._pool.add(Unroll(rollout, self.version, episodes, (self._identity, next(self._unrolls))))
+
+
 class Simulators(Service):
     def __init__(self, exchange: Exchange, random: np.random.Generator) -> None:
         super().__init__(exchange)
@@ -23,39 +41,39 @@ class Simulators(Service):
         self._envs_so_far = 0
 
     async def Simulate(self, requests: AsyncIterator[pb.SimulateRequest]) -> AsyncIterator[pb.SimulateReply]:
-        exchange, stream, steps = self._exchange, None, itertools.count()
+        exchange, config, steps = self._exchange, self._exchange.config, itertools.count()
+        stream: Stream | None = None
         try:
             async for request in requests:
-                if request.step != (step := next(steps)):
-                    raise OutOfOrder(f"step is {request.step}, but the stream's next is {step}.")
-                observed = self._read(request, stream.latest if stream else None)
+                if request.step != (expected := next(steps)):
+                    raise OutOfOrder(f"step is {request.step}, but the stream's next is {expected}.")
+                step = self._read(request, stream.latest if stream else None)
                 if stream is None:
-                    stream, epsilon_exponents = self._admit(observed)
-                elif unroll := stream.observe(observed):
-                    exchange.pool.add(unroll)
-                if stream.is_between_unrolls:  # A wait anywhere else would age the steps already taken.
+                    stream = Stream(exchange, step, self._envs_so_far)
+                    self._envs_so_far += stream.width
+                else:
+                    stream.observe(step)
+                if stream.time == config.unroll_length:
+                    stream.hand_in()
+                if stream.time == 0:  # A wait anywhere else would age the steps already taken.
                     await exchange.room()
-                    epsilon = np.float32(exchange.policy.weights.epsilon) ** epsilon_exponents
+                    epsilon = spread_epsilon(exchange.policy.weights.epsilon, stream.places, config)
                 noise = draw_noise(self._spec, (stream.width,), self._random)
                 decision = await self._batcher.decide(
-                    *observed.states, stream.memory, observed.masks, noise, epsilon
+                    *stream.states, stream.memory, stream.masks, noise, epsilon
                 )
-                stream.acted(decision)
+                if stream.time == 0:
+                    stream.version = decision.version
+                stream.acted(decision.samples, decision.log_probs, decision.memory)
                 reply = pb.SimulateReply(version=decision.version)
                 self._wire.write_actions(decision.controls, reply)
                 yield reply
         finally:
             if stream:
-                exchange.pool.add(stream.abandon())
+                stream.truncate()
+                stream.hand_in()
 
-    def _admit(self, first: Observed) -> tuple[Stream, np.ndarray]:
-        config = self._exchange.config
-        stream = Stream(self._spec, config, self._exchange.graph.memory_size, self._envs_so_far, first)
-        places = (self._envs_so_far + np.arange(stream.width)) * GOLDEN_RATIO % 1
-        self._envs_so_far += stream.width
-        return stream, (1 + config.epsilon_spread * places[:, None]).astype(np.float32)
-
-    def _read(self, request: pb.SimulateRequest, before: Observed | None) -> Observed:
+    def _read(self, request: pb.SimulateRequest, before: Step | None) -> Step:
         """Checks the whole request before any of it is recorded."""
         states = self._wire.states(request, "observations", (before and len(before.ended),))
         width, components = len(states[0]), len(self._spec.components)
@@ -69,4 +87,4 @@ class Simulators(Service):
             rewards = read(request, "rewards", np.float32, (width, components))
             if self._spec.stack_padding:
                 self._wire.check_stacks("observations", before.states[0], states[0], before.ended)
-        return Observed(states, self._wire.masks(request, ~ended), rewards, terminated, ended)
+        return Step(states, self._wire.masks(request, ~ended), rewards, terminated, ended)

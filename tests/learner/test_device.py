@@ -13,7 +13,7 @@ from rigs import Rig
 
 import greenroom
 from greenroom.learner import learner
-from greenroom.learner.encoders import Convolution
+from greenroom.learner.convolutions import Convolution
 
 
 def test_placement_and_staging(tmp_path):

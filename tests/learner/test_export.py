@@ -16,7 +16,7 @@ from greenroom.core.spec import Spec
 from greenroom.learner import checkpoints
 from greenroom.learner.export import WRITERS
 from greenroom.learner.trainer import Trainer
-from greenroom.rpc.commands import export
+from greenroom.trained import export
 
 FORMATS = ("savedmodel", "litert", "onnx")
 STEPS, WIDTH = 4, 5

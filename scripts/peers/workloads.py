@@ -1,0 +1,93 @@
+"""What benchmark.py times, and against whom."""
+
+from typing import Any, NamedTuple
+
+from peers.measuring import SOLVED_RETURN
+
+
+class Peer(NamedTuple):
+    venv: str
+    packages: list[str]
+    command: list[str]
+
+
+class Workload(NamedTuple):
+    title: str
+    settings: dict[str, Any]  # Greenroom's, which the peers match
+    peers: tuple[str, ...]
+    variants: tuple[str, ...] = ()  # Each gives a further row, with these flags for Greenroom.
+    torch_threads: int = 1  # Large products gain from a second.
+
+    @property
+    def is_race(self) -> bool:
+        return "stop_at_return" in self.settings
+
+
+COMMON = ["torch==2.13.0", "envpool", "psutil"]
+BASELINES, RLLIB = [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*"], [*COMMON, "ray[rllib]==2.61.*"]
+PEERS = {
+    "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
+    "SB3": Peer("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"]),
+    "Sample Factory": Peer("sample-factory", [*COMMON, "sample-factory==2.1.1"], ["factory.py"]),
+    "RLlib PPO": Peer("rllib", RLLIB, ["rllib.py", "ppo"]),
+    "RLlib APPO": Peer("rllib", RLLIB, ["rllib.py", "appo"]),
+}
+SB = ("SBX", "SB3")
+WITH_PPO = (*SB, "Sample Factory", "RLlib PPO")
+
+CARTPOLE = {
+    "env": "CartPole-v1",
+    "algo": "ppo",
+    "num_envs": 64,
+    "unroll_length": 32,
+    "epochs": 1,
+    "minibatches": 1,
+    "hidden": [64, 64],
+}
+CHEETAH = CARTPOLE | {"env": "envpool/HalfCheetah-v5", "epochs": 2, "minibatches": 4, "activation": "tanh"}
+PONG = {
+    "env": "ALE/Pong-v5",
+    "algo": "ppo",
+    "num_envs": 16,
+    "unroll_length": 32,
+    "epochs": 1,
+    "minibatches": 2,
+}
+RACE = {"env": "CartPole-v1", "stop_at_return": SOLVED_RETURN}
+REPLAY = {"num_envs": 32, "hidden": [128, 128], "activation": "relu", "batch_size": 256}
+DQN = REPLAY | {"env": "CartPole-v1", "algo": "dqn", "unroll_length": 8, "replay_ratio": 8}
+DDPG = REPLAY | {"env": "envpool/HalfCheetah-v5", "algo": "ddpg", "unroll_length": 2, "replay_ratio": 64}
+PONG_DQN = {
+    "env": "ALE/Pong-v5",
+    "algo": "dqn",
+    "num_envs": 16,
+    "unroll_length": 8,
+    "batch_size": 128,
+    "replay_ratio": 4,
+    "replay_size": 10**6,
+    "replay_start": 256,
+}
+
+WORKLOADS = {
+    "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO),
+    "W2": Workload("PPO HalfCheetah", CHEETAH, WITH_PPO),
+    # Only here is RLlib's APPO a match for its PPO.
+    "W3": Workload("PPO Pong", PONG, (*WITH_PPO, "RLlib APPO"), ("--precision bfloat16",), torch_threads=2),
+    "W4": Workload("CartPole to 475", RACE, WITH_PPO, ("--serial",)),
+    "W5": Workload("DQN CartPole", DQN, SB),
+    "W6": Workload("DDPG HalfCheetah", DDPG, SB),
+    "X1": Workload("W1 with 8 environments", CARTPOLE | {"num_envs": 8}, SB),
+    "X2": Workload("W1 with 4,096 environments", CARTPOLE | {"num_envs": 4096}, SB, torch_threads=2),
+    "X3": Workload("W1 with 512×512 networks", CARTPOLE | {"hidden": [512, 512]}, SB, torch_threads=2),
+    "X4": Workload("W1 with an LSTM", CARTPOLE | {"memory": "lstm"}, ("Sample Factory",)),
+    "X5": Workload(
+        "W1 with nested observations, in Python", CARTPOLE | {"env": "python_envs:nested"}, ("SB3",)
+    ),
+    "X6": Workload(
+        "16 environments that wait 2 ms on average",
+        CARTPOLE | {"env": "python_envs:slow", "num_envs": 16},
+        SB,
+    ),
+    "X7": Workload("DQN Pong, with room for a million frames", PONG_DQN, ("SB3",), torch_threads=2),
+}
+HEADLINE = [name for name in WORKLOADS if name.startswith("W")]

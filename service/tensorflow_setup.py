@@ -1,0 +1,47 @@
+"""Imports TensorFlow, quietly and with as many threads as suit the learner."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator
+
+from greenroom.core.batching import Batching
+from greenroom.core.config import Config
+from greenroom.core.quiet import native_logs_hidden
+from greenroom.core.spec import Spec
+
+SMALL_PRODUCT = 1e8  # multiply-adds
+
+
+def load_tensorflow(threads: int = 0) -> None:
+    """0 threads leaves the number to TensorFlow, as does a process that has used it already."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    with native_logs_hidden(), _garbage_left():
+        import tensorflow as tf
+
+        if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            with contextlib.suppress(RuntimeError):
+                tf.config.threading.set_intra_op_parallelism_threads(threads)
+                tf.config.threading.set_inter_op_parallelism_threads(threads)
+        tf.config.list_logical_devices()
+
+
+@contextlib.contextmanager
+def _garbage_left() -> Iterator[None]:
+    """Collections take over a quarter of the time of TensorFlow's import, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def learner_threads(spec: Spec, config: Config) -> int:
+    """Sharing a small matrix product among threads costs more than it saves, and takes cores from actors."""
+    batching = Batching.of(config)
+    steps = batching.items // batching.minibatches * (config.unroll_length if batching.by_sequence else 1)
+    largest_product = max(config.hidden, default=0) ** 2 * steps
+    return 0 if spec.has_images or largest_product > SMALL_PRODUCT else 1
