@@ -7,25 +7,31 @@ Only real transitions that were trained on count, over a steady stretch after a 
 
 import argparse
 import collections
+import contextlib
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import psutil
-from peers.measuring import SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
+from peers.measuring import MOST_SECONDS_TO_SOLVE, SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
 from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import training
 
 PEER_SCRIPTS = Path(__file__).parent / "peers"
+RIVAL_SHARE = 0.7  # A peer below this share of the fastest peer's speed runs only once.
+SECONDS_TO_START = 45
 Figures = dict[str, float]  # by system
 
 
@@ -53,7 +59,7 @@ def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float
     with tempfile.TemporaryDirectory() as folder, training(folder, *flags) as run:
         run.process.wait()
         last = run.history()[-1]
-    return last["time_s"] if last["return_mean"] >= SOLVED_RETURN else float("inf"), float("nan")
+    return last["time_s"] if last["return_mean"] >= SOLVED_RETURN else math.inf, math.nan
 
 
 def peer_result(
@@ -73,11 +79,25 @@ def peer_result(
     }
     script, *arguments = peer.command
     command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
-    if result.returncode:
-        sys.exit(result.stderr)
-    return read_result(result.stdout)
+    return run_peer(
+        command, (MOST_SECONDS_TO_SOLVE if workload.is_race else options.seconds) + SECONDS_TO_START
+    )
+
+
+def run_peer(command: list[Any], most_seconds: float) -> tuple[float, float]:
+    """NaN if it gives no result. It is killed either way, since some peers hang as they end."""
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "errors").open("w") as errors:
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": scratch}
+        process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment)
+        reading = ThreadPoolExecutor(1).submit(read_result, process.stdout)
+        result = reading.result() if wait([reading], most_seconds).done else None
+        for member in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+        if not result:
+            print(Path(errors.name).read_text()[-2000:], file=sys.stderr)
+    return result or (math.nan, math.nan)
 
 
 def measure(name: str, options: argparse.Namespace) -> tuple[Figures, Figures]:
@@ -86,14 +106,17 @@ def measure(name: str, options: argparse.Namespace) -> tuple[Figures, Figures]:
     variants = ("", *workload.variants)
     peers = [peer for peer in options.against if peer in workload.peers]
     results = collections.defaultdict(list)
+    rivals = peers
     for seed in range(options.repeats):
-        for system in (*variants, *peers):
+        for system in (*variants, *rivals):
             if system in PEERS:
                 figure, memory = peer_result(PEERS[system], workload, seed, options)
             else:
                 figure, memory = greenroom_result(workload, system, seed, options.seconds)
             print(f"{name} {system or 'Greenroom'}: {figure:,.1f}, in {memory:,.0f} MB", file=sys.stderr)
             results[system].append(figure)
+        speeds = {peer: results[peer][0] ** (-1 if workload.is_race else 1) for peer in peers}
+        rivals = [peer for peer in peers if speeds[peer] >= RIVAL_SHARE * np.nanmax([0, *speeds.values()])]
     medians = {system: statistics.median(figures) for system, figures in results.items()}
     return {variant: medians[variant] for variant in variants}, {peer: medians[peer] for peer in peers}
 
@@ -106,8 +129,8 @@ def rows(name: str, own: Figures, peers: Figures, columns: list[str]) -> list[li
         label = f"{name} with `{variant}`" if variant else f"{name} {workload.title}, {unit}"
         cells = {
             peer: ("" if variant else f"{other:{form}} ") + f"({(figure / other) ** power:.2f}×)"
-            if other < float("inf")
-            else "never"
+            if other < math.inf
+            else "no result"
             for peer, other in peers.items()
         }
         table.append([label, f"**{figure:{form}}**", *(cells.get(peer, "") for peer in columns)])
@@ -119,9 +142,7 @@ def draw(results: dict[str, tuple[Figures, Figures]], path: Path) -> None:
     figure, grid = plt.subplots(count, 3, figsize=(11, 2.1 * count), squeeze=False, layout="constrained")
     for axes, (name, (own, peers)) in zip(grid.flat, results.items(), strict=False):
         workload = WORKLOADS[name]
-        shown = {"Greenroom": own[""]} | {
-            peer: value for peer, value in peers.items() if value < float("inf")
-        }
+        shown = {"Greenroom": own[""]} | {peer: value for peer, value in peers.items() if value < math.inf}
         bars = axes.barh(list(shown), shown.values(), color=["#2e8b57"] + ["#b0b0b0"] * len(peers))
         axes.bar_label(bars, fmt="{:.1f}" if workload.is_race else "{:,.0f}", padding=3)
         unit = "seconds, less is better" if workload.is_race else "steps/s"
@@ -136,7 +157,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=HEADLINE, help=f"Of {', '.join(WORKLOADS)}.")
     parser.add_argument("--against", nargs="*", choices=PEERS, default=[*PEERS])
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
-    parser.add_argument("--seconds", type=float, default=6)
+    parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--repeats", type=int, default=3, help="The median is reported.")
     parser.add_argument("--chart", type=Path, help="A picture to write.")
     options = parser.parse_args()

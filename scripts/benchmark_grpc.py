@@ -111,7 +111,7 @@ def measure_rllib(python: str, seconds: float) -> float:
     done = subprocess.run([python, script, "ppo", json.dumps(workload)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"RLlib failed:\n{done.stderr[-2000:]}")
-    return read_result(done.stdout)[0]
+    return read_result(done.stdout.splitlines())[0]
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Stopwatch:
 
     def mark(self, steps: float, returns: Any = ()) -> None:
         """`returns` are those of the latest episodes."""
+        if self._marks and steps <= self._marks[-1][1]:
+            return
         now = time.time()
         self._marks.append((now, steps))
         if self._workload.get("until_solved"):
@@ -47,11 +50,10 @@ class Stopwatch:
         self.is_done = True
 
 
-def read_result(output: str) -> tuple[float, float]:
-    """A peer's figure and megabytes, from all that it printed."""
-    line = next(line for line in output.splitlines() if line.startswith("result "))
-    figure, memory = json.loads(line.removeprefix("result "))
-    return figure, memory
+def read_result(lines: Iterable[str]) -> Any:
+    """A peer's figure and megabytes, as soon as it prints them; None if it never does."""
+    results = (json.loads(line.removeprefix("result ")) for line in lines if line.startswith("result "))
+    return next(results, None)
 
 
 def megabytes(root: psutil.Process) -> float:

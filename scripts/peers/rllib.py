@@ -50,7 +50,8 @@ def configured(algo: str, workload: dict[str, Any]) -> Any:
 
     config = (PPOConfig if algo == "ppo" else APPOConfig)().debugging(seed=workload.get("seed", 0))
     config.env_runners(num_env_runners=RUNNERS, gym_env_vectorize_mode="vector_entry_point")
-    config.reporting(min_time_s_per_iteration=None if algo == "ppo" else 1)
+    if algo == "appo":  # Its buffer may drop batches, so its sampled steps flatter it.
+        config.training(circular_buffer_iterations_per_batch=1).reporting(min_time_s_per_iteration=1)
     if workload["env"] == "CartPole-v1":  # Gymnasium's own is twice as fast as EnvPool's.
         config.environment(workload["env"])
     else:
