@@ -1,5 +1,6 @@
 """Holds the weights and the optimiser on the device, and makes one compiled call for each update."""
 
+import ctypes
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -163,8 +164,15 @@ class Learner:
             if "unsupported operations" not in error.message:
                 raise
             results = call(use_xla=False)  # The user's own code has an operation that XLA lacks.
+        _return_free_memory()
         self.compile_seconds = time.perf_counter() - began
         return results
+
+
+def _return_free_memory() -> None:
+    """glibc would keep all that the compiler has used."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _choose_device(config: Config) -> str:

@@ -79,9 +79,8 @@ def peer_result(
     }
     script, *arguments = peer.command
     command = [python, PEER_SCRIPTS / script, *arguments, json.dumps(described)]
-    return run_peer(
-        command, (MOST_SECONDS_TO_SOLVE if workload.is_race else options.seconds) + SECONDS_TO_START
-    )
+    seconds = MOST_SECONDS_TO_SOLVE if workload.is_race else options.seconds
+    return run_peer(command, seconds + SECONDS_TO_START)
 
 
 def run_peer(command: list[Any], most_seconds: float) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import sys
 from collections.abc import Iterator
 
 from greenroom.core.batching import Batching
@@ -17,7 +18,7 @@ def load_tensorflow(threads: int = 0) -> None:
     """0 threads leaves the number to TensorFlow, as does a process that has used it already."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    with native_logs_hidden(), _garbage_left():
+    with native_logs_hidden(), _without_collections():
         import tensorflow as tf
 
         if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
@@ -28,14 +29,16 @@ def load_tensorflow(threads: int = 0) -> None:
 
 
 @contextlib.contextmanager
-def _garbage_left() -> Iterator[None]:
-    """Collections take over a quarter of the time of TensorFlow's import, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def _without_collections() -> Iterator[None]:
+    """TensorFlow's modules live for good, and searching them for garbage would add a second to each start."""
+    is_worth_it = gc.isenabled() and "tensorflow" not in sys.modules
+    if is_worth_it:
+        gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
+        if is_worth_it:
+            gc.freeze()
             gc.enable()
 
 

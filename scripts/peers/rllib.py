@@ -16,16 +16,16 @@ RUNNERS = 2
 
 
 class Pool(gymnasium.vector.VectorEnv):
-    """EnvPool without its info, which RLlib would split by environment, and with an image's channels last."""
+    """EnvPool without its info, which RLlib would split by environment, and with images as RLlib needs them."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.num_envs = options["num_envs"]
         self.pool = envpool.make(options["pool"], env_type="gymnasium", num_envs=self.num_envs)
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
         space = self.pool.observation_space
-        self.dtype = np.float32 if len(space.shape) == 1 else space.dtype
+        self.scale = np.float32(1 / 255 if space.dtype == np.uint8 else 1)
         low, high = self.arranged(np.stack([space.low, space.high]))
-        self.single_observation_space = gymnasium.spaces.Box(low, high, dtype=self.dtype)
+        self.single_observation_space = gymnasium.spaces.Box(low, high)
         self.single_action_space = self.pool.action_space
         self.observation_space, self.action_space = (
             gymnasium.vector.utils.batch_space(single, self.num_envs)
@@ -33,7 +33,7 @@ class Pool(gymnasium.vector.VectorEnv):
         )
 
     def arranged(self, observations: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(np.moveaxis(observations, 1, -1), self.dtype)
+        return np.ascontiguousarray(np.moveaxis(observations, 1, -1), np.float32) * self.scale
 
     def reset(self, **_: Any) -> tuple:
         return self.arranged(self.pool.reset()[0]), {}
@@ -50,6 +50,7 @@ def configured(algo: str, workload: dict[str, Any]) -> Any:
 
     config = (PPOConfig if algo == "ppo" else APPOConfig)().debugging(seed=workload.get("seed", 0))
     config.env_runners(num_env_runners=RUNNERS, gym_env_vectorize_mode="vector_entry_point")
+    config.fault_tolerance(restart_failed_env_runners=False)  # Or it would hide an error, and wait.
     if algo == "appo":  # Its buffer may drop batches, so its sampled steps flatter it.
         config.training(circular_buffer_iterations_per_batch=1).reporting(min_time_s_per_iteration=1)
     if workload["env"] == "CartPole-v1":  # Gymnasium's own is twice as fast as EnvPool's.

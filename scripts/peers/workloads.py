@@ -69,7 +69,7 @@ PONG_DQN = {
 }
 
 WORKLOADS = {
-    "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO),
+    "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO, ("--no-dashboard",)),
     "W2": Workload("PPO HalfCheetah", CHEETAH, WITH_PPO),
     # Only here is RLlib's APPO a match for its PPO.
     "W3": Workload("PPO Pong", PONG, (*WITH_PPO, "RLlib APPO"), ("--precision bfloat16",), torch_threads=2),
