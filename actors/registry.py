@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +31,11 @@ def find(env_id: str) -> EnvSpec:
         return EnvSpec(env_id)
 
     module, _, name = env_id.rpartition(":")
+    if (file := module or name).endswith(".py"):
+        example = f"{Path(file).stem}:{name if module else 'MyEnv'}"
+        raise UsageError(
+            f"env takes a module, not a file, as in {example}. It may lie in the working folder."
+        )
     if own_code.is_local(env_id) or (
         module and hasattr(require(module, None, env_id), name.partition(".")[0])
     ):

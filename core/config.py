@@ -216,6 +216,18 @@ class Config(BaseModel):
 
 SETTINGS = {field.alias or name: field for name, field in Config.model_fields.items()}
 
+# What other trainers call them, for the hint after an unknown name.
+NAMES_ELSEWHERE = {
+    "lr": "learning_rate",
+    "gamma": "discount",
+    "gae_lambda": "lambda",
+    "ent_coef": "entropy_cost",
+    "vf_coef": "value_scale",
+    "n_steps": "unroll_length",
+    "total_timesteps": "steps",
+    "buffer_size": "replay_size",
+}
+
 
 def group_of(setting: str) -> str:
     return cast(dict[str, str], SETTINGS[setting].json_schema_extra)["group"]
@@ -235,7 +247,7 @@ def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         name = str(key).replace("-", "_").removesuffix("_")
         if name not in SETTINGS:
-            raise UsageError(f"Unknown setting {key!r}.{suggest(name, SETTINGS)}")
+            raise UsageError(f"Unknown setting {key!r}.{suggest(NAMES_ELSEWHERE.get(name, name), SETTINGS)}")
         if name in spelled:
             raise UsageError(f"The setting {name!r} is given twice.")
         # A heading whose entries are all commented out reads as null.

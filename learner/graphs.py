@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from unittest import mock
 
 import keras
 import numpy as np
@@ -108,6 +109,7 @@ def export_with_example(learner: Learner, use_litert: bool = True) -> tuple[dict
 
 def to_litert(function: tf.types.experimental.ConcreteFunction) -> bytes | None:
     """None where the user's own layers have an operation that LiteRT lacks."""
-    with native_logs_hidden(), contextlib.suppress(ConverterError):
+    unlogged = mock.patch.object(tf.get_logger(), "disabled", True)  # In a notebook it names scratch files.
+    with native_logs_hidden(), unlogged, contextlib.suppress(ConverterError):
         return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
     return None

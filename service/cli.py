@@ -1,6 +1,7 @@
 """The `greenroom` command."""
 
 import argparse
+import importlib.metadata
 import io
 import json
 import re
@@ -15,8 +16,8 @@ from typing import Any
 import greenroom
 from greenroom.core import yaml_files
 from greenroom.core.config import SETTINGS
-from greenroom.core.errors import GreenroomError, UsageError, suggest
-from greenroom.flags import BEST_HELP, add_settings, flag
+from greenroom.core.errors import GreenroomError, UsageError
+from greenroom.flags import BEST_HELP, add_settings, hint
 from greenroom.rpc import commands as commands_over_grpc
 
 
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         known, unknown = _parser().parse_known_args(arguments)
         for word in unknown:
-            raise UsageError(f"Unknown argument {word!r}.{suggest(word, map(flag, SETTINGS))}")
+            raise UsageError(f"Unknown argument {word!r}.{hint(word)}")
         options = vars(known)
         options.pop("command")(**options)
     except GreenroomError as error:
@@ -48,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _parser() -> Parser:
     parser = Parser(prog="greenroom", description=greenroom.__doc__)
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("greenroom"))
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def command(name: str, run: Any, description: str, takes_run: bool = True) -> argparse.ArgumentParser:
@@ -90,7 +92,7 @@ def _parser() -> Parser:
         "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
     )
     plot.usage = "%(prog)s DIR [DIR ...] [options]"
-    plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="The run folders.")
+    plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="Run folders, or folders of them.")
     plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf file. [plot.png]")
 
     export = command("export", _export, "Write a run's policy as a model that needs no Greenroom.")

@@ -30,6 +30,7 @@ class Display:
         self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)
         self._task = self._bar.add_task("starting", total=config.steps)
         self._next_line = 0.0
+        self._began = time.monotonic()  # A record's time_s counts from the start of a notebook's process.
 
     def say(self, text: str) -> None:
         self._console.print(text)
@@ -63,7 +64,7 @@ class Display:
             self._bar.update(self._task, completed=record["env_steps"], description=status, refresh=True)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-            self.say(f"{record['time_s']:.0f} s: {status}")
+            self.say(f"{time.monotonic() - self._began:.0f} s: {status}")
 
     def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
         episodes = min(record["episodes"], WINDOW)
@@ -74,7 +75,7 @@ class Display:
         )
         self.say(
             f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
-            f"{record['time_s']:.1f} s. {score}."
+            f"{time.monotonic() - self._began:.1f} s. {score}."
         )
         if limit := _limit(record.get("seconds", {}), self._config):
             self.say(limit)

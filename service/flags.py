@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from greenroom.core import yaml_files
-from greenroom.core.config import SETTINGS, default_text, group_of
+from greenroom.core.config import NAMES_ELSEWHERE, SETTINGS, default_text, group_of
+from greenroom.core.errors import suggest
 
 BEST_HELP = "Take the best policy, not the latest."
 
@@ -26,7 +27,7 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         elif typing.get_origin(field.annotation) is tuple:
             options["nargs"] = "*" if name == "hidden" else "+"
         elif typing.get_origin(field.annotation) is dict:
-            options |= {"metavar": "'{KEY: VALUE}'", "type": lambda text: yaml_files.parse(text, "the flag")}
+            options |= {"metavar": "'{KEY: VALUE}'", "type": _mapping}
         elif choices := _choices(field.annotation):
             options["metavar"] = "|".join(choices)
         shown = f" [{default_text(name)}]" if default_text(name) else ""
@@ -37,6 +38,21 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def hint(word: str) -> str:
+    """What an unknown word on the command line may have meant."""
+    if not word.startswith("-"):
+        return f" Settings follow a flag, as in --env {word}."
+    name = word.lstrip("-").partition("=")[0].replace("-", "_")
+    return suggest(flag(NAMES_ELSEWHERE.get(name, name)), map(flag, SETTINGS))
+
+
+def _mapping(text: str) -> Any:
+    value = yaml_files.parse(text, "the flag")
+    if not isinstance(value, dict | None):
+        raise argparse.ArgumentTypeError(f"write '{{KEY: VALUE, KEY: VALUE}}', not {text!r}")
+    return value
 
 
 def _choices(annotation: Any) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise missing_extra("Plotting", "plot") from None
-    groups = _by_settings([RunFolder.existing(run_dir) for run_dir in run_dirs])
+    groups = _by_settings([folder for run_dir in run_dirs for folder in _runs_in(Path(run_dir).expanduser())])
     curves = {label: [_curves(folder) for folder in folders] for label, folders in groups.items()}
     names = list(dict.fromkeys(name for runs in curves.values() for run in runs for name in run))
     if not names:
@@ -52,6 +52,12 @@ def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot write {out}: {error}") from None
     return Path(out)
+
+
+def _runs_in(path: Path) -> list[RunFolder]:
+    inside = [RunFolder(file.parent) for file in sorted(path.glob("*/config.yaml"))]
+    runs = [folder for folder in (RunFolder(path), *inside) if folder.checkpoints.is_dir()]
+    return runs or [RunFolder.existing(path)]
 
 
 def _by_settings(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:

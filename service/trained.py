@@ -1,6 +1,7 @@
 """Puts the policy of a run to use."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from greenroom import jobs, parts
 from greenroom.actors import evaluation
 from greenroom.actors.policy import Policy
-from greenroom.core.config import validate
+from greenroom.core.config import Config, validate
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.spec import Spec
 from greenroom.core.weights import Graph, Weights
@@ -55,6 +56,7 @@ def evaluate(
     graph, weights = _graphs(checkpoint)["act"], _weights(checkpoint, best)
     if video and not spec.stack_padding:
         config = config.model_copy(update={"env_kwargs": config.env_kwargs | {"render_mode": "rgb_array"}})
+        _check_renders(config)
     with _recording(Path(video)) if video else contextlib.nullcontext() as film:
         return evaluation.evaluate(registration, config, graph, weights, episodes, greedy, film)
 
@@ -90,6 +92,16 @@ def _recording(path: Path) -> Iterator[Callable[[np.ndarray, float], None]]:
             writers[0].append_data(picture)
 
         yield film
+
+
+def _check_renders(config: Config) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            jobs.find_environment(config)
+    except UsageError:
+        raise UsageError(
+            f"For a video, {config.env} must take the keyword render_mode='rgb_array'."
+        ) from None
 
 
 def _weights(checkpoint: Checkpoint, best: bool) -> Weights:

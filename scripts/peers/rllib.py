@@ -16,7 +16,7 @@ RUNNERS = 2
 
 
 class Pool(gymnasium.vector.VectorEnv):
-    """EnvPool without its info, which RLlib would split by environment, and with images as RLlib needs them."""
+    """EnvPool without its info, which RLlib would split, and with images as RLlib needs them."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.num_envs = options["num_envs"]

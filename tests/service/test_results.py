@@ -55,6 +55,34 @@ def test_a_plot_joins_seeds_in_a_band_and_keeps_other_settings_apart(runs, tmp_p
     assert imageio.imread(tmp_path / "p.png").std() > 0
 
 
+def test_a_folder_of_runs_is_plotted_as_its_runs(runs, tmp_path):
+    together = greenroom.plot(runs[0].run_dir.parent, out=tmp_path / "together.png")
+    apart = greenroom.plot(*sorted(run.run_dir for run in runs), out=tmp_path / "apart.png")
+    assert together.read_bytes() == apart.read_bytes()
+
+
+def test_a_video_of_an_environment_that_cannot_draw_is_refused(train, tmp_path):
+    run = train("envs:Matching-v0", steps=10)
+    with pytest.raises(greenroom.UsageError, match="must take the keyword render_mode"):
+        greenroom.evaluate(run.run_dir, video=tmp_path / "v.mp4")
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("--env CartPole-v1 --lr 1e-3", "Did you mean '--learning-rate'"),
+        ("--env CartPole-v1 --gamma=0.9", "Did you mean '--discount'"),
+        ("CartPole-v1", "as in --env CartPole-v1"),
+        ("--env maze.py:Corridor", "as in maze:Corridor"),
+        ("--env CartPole-v1 --env-kwargs size=6", "write '{KEY: VALUE"),
+    ],
+)
+def test_a_newcomers_slip_gets_the_right_hint(capsys, words, hint):
+    with pytest.raises(SystemExit):
+        cli.main(["train", *words.split()])
+    assert hint in capsys.readouterr().err
+
+
 def test_a_video_has_a_frame_for_each_step(runs, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     result = greenroom.evaluate(runs[0].run_dir, video=runs[0].run_dir / "v.mp4")
