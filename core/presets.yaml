@@ -67,8 +67,9 @@
 - when: {env: [Acrobot-v*]}
   set: {steps: 4e5}
 
+# Replay keeps the whole run: once the early falls have left it, the policy forgets how to recover.
 - when: {algo: [retrace], env: ["*CartPole-v*"], memory: [lstm, gru]}
-  set: {steps: 6e5}
+  set: {steps: 6e5, replay_size: 6e5}
 
 - when: {algo: [ppo], env: [Pendulum-v*]}
   set: {steps: 4e5, discount: 0.95, learning_rate: 1e-3}
