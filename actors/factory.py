@@ -56,6 +56,7 @@ def probe(registration: EnvSpec, config: Config) -> Spec:
         raise UsageError(f"{config.env} does not take these env_kwargs or wrappers: {error}") from error
     with contextlib.closing(envs):
         masks = envs.reset().masks
+        # On a cluster each actor holds a whole CPU, however much it waits.
         chooses_actors = "actors" not in config.model_fields_set and not (config.serial or config.address)
         if chooses_actors and isinstance(envs, Separate) and masks is None:
             return dataclasses.replace(envs.spec, steps_wait=_steps_wait(envs.members[0]))

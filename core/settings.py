@@ -121,7 +121,7 @@ def _actors_for_this_machine(config: Config, spec: Spec) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if config.serial:
         return 1
-    if spec.steps_wait and not config.address:  # On a cluster, each actor holds a whole CPU.
+    if spec.steps_wait:
         return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
     # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
     return min(cores - spec.has_images, config.num_envs // FEWEST_ENVS_PER_ACTOR)

@@ -76,7 +76,7 @@ class Algorithm(abc.ABC):
         """The loss on one minibatch.
 
         A minibatch is whole unrolls. Only the built-in actor-critics, without memory or pixel control, get
-        shuffled steps instead, with a time axis of 1 and no successor states.
+        shuffled steps instead if they take several gradient steps: a time axis of 1 and no successors.
         """
 
     def rewards_and_continuations(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:

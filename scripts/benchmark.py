@@ -26,6 +26,8 @@ import psutil
 from peers.measuring import MOST_SECONDS_TO_SOLVE, SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
 from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload
 
+from greenroom.flags import flag
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import training
 
@@ -53,7 +55,7 @@ def greenroom_rate(flags: list[Any], seconds: float) -> tuple[float, float]:
 def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float) -> tuple[float, float]:
     flags = ["--seed", seed, *variant.split()]
     for name, value in workload.settings.items():
-        flags += [f"--{name.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
+        flags += [flag(name), *(value if isinstance(value, list) else [value])]
     if not workload.is_race:
         return greenroom_rate(flags, seconds)
     with tempfile.TemporaryDirectory() as folder, training(folder, *flags) as run:
