@@ -1,4 +1,4 @@
-"""Steps a batch of environments with the learner's graph, and hands over what happened in chunks."""
+"""Steps a batch of environments with the learner's graph, and hands over what happened in fragments."""
 
 import itertools
 import time
@@ -7,32 +7,33 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from greenroom.actors import factory, runtime
+from greenroom.actors.envs import factory
+from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import draw_noise, spread_epsilon, streams
-from greenroom.actors.unrolls import Step, Unroller
+from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+from greenroom.core.messages import Example, Graph, Weights
 from greenroom.core.quiet import native_logs_hidden
-from greenroom.core.rollout import Chunk
-from greenroom.core.weights import Example, Graph, Weights
+from greenroom.core.rollout import Fragment
 
 ATARI_STEPS_PER_SECOND = 15
 
 
 class Actor:
     def __init__(
-        self, registration: EnvSpec, config: Config, index: int, generation: Sequence[int] = ()
+        self, registration: EnvSpec, config: Config, index: int, spawn_key: Sequence[int] = ()
     ) -> None:
-        """`generation` tells this actor's random streams from those of its forerunners at the same index."""
+        """`spawn_key` tells this actor's random streams from those of its forerunners at the same index."""
         self._config, self._index = config, index
         width = config.num_envs // config.actors
-        first_seed, self._random = streams(config.seed, generation, index, width)
+        first_seed, self._random = streams(config.seed, spawn_key, index, width)
         with native_logs_hidden():  # The probe has shown the simulator's banner once already.
             self._envs = factory.make(registration, config, width, first_seed)
         self.spec = self._envs.spec
         self._first = self._checked(self._envs.reset())
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
-        self._chunks = itertools.count()
+        self._fragments = itertools.count()
         self._idle_since: float | None = None
 
     def load(self, graph: Graph, example: Example | None = None) -> None:
@@ -41,7 +42,7 @@ class Actor:
             self._policy.verify(example)
         self._unroller = Unroller(self.spec, self._config, graph.memory_size, self._first)
 
-    def collect(self, weights: Weights, greedy: bool = False) -> Chunk:
+    def collect(self, weights: Weights, greedy: bool = False) -> Fragment:
         began = time.perf_counter()
         unroller, parts = self._unroller, len(self.spec.actions)
         self._policy.load(weights.vector)
@@ -69,7 +70,9 @@ class Actor:
             "packing": self._idle_since - began - inference - simulation,
             "actor_waiting": waiting,
         }
-        return Chunk(rollout, self._index, next(self._chunks), weights.version, episodes, bad_steps, seconds)
+        return Fragment(
+            rollout, self._index, next(self._fragments), weights.version, episodes, bad_steps, seconds
+        )
 
     def render(self) -> tuple[np.ndarray, float]:
         """A picture of the first environment, and how many make a second. For Atari, what the policy sees."""

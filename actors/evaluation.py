@@ -11,11 +11,11 @@ from greenroom.actors.actor import Actor
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.heads import Heads
-from greenroom.core.weights import Graph, Weights
+from greenroom.core.messages import Graph, Weights
 
 MOST_ENVIRONMENTS = 16
 LONGEST_EPISODE = 200_000
-EVALUATION_STREAM = (0, 0, 0)  # Training's generations are shorter tuples, so no stream is shared.
+EVALUATION_STREAM = (0, 0, 0)  # Training's spawn keys are shorter tuples, so no stream is shared.
 
 
 def evaluate(

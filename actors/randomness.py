@@ -8,12 +8,12 @@ from greenroom.core.config import Config
 from greenroom.core.spec import Spec
 
 
-def streams(seed: int, generation: Sequence[int], actor: int, width: int) -> tuple[int, np.random.Generator]:
+def streams(seed: int, spawn_key: Sequence[int], actor: int, width: int) -> tuple[int, np.random.Generator]:
     """The seed of an actor's first environment, and the actor's own generator.
 
     Vector environments count up from one 31-bit seed, so each actor gets its own stretch of seeds.
     """
-    root = np.random.SeedSequence(seed, spawn_key=(len(generation), *generation))
+    root = np.random.SeedSequence(seed, spawn_key=(len(spawn_key), *spawn_key))
     own = np.random.SeedSequence(seed, spawn_key=(*root.spawn_key, actor))
     return int(root.generate_state(1)[0] >> 2) + actor * width, np.random.default_rng(own)
 

@@ -37,12 +37,12 @@ class Episodes(NamedTuple):
     columns: np.ndarray  # [N]: which of the actor's environments played it
 
 
-class Chunk(NamedTuple):
+class Fragment(NamedTuple):
     """One actor's share of a batch."""
 
     rollout: Rollout
     actor: int
-    number: int  # counts up from 0, so a chunk goes on from the one with the number before
+    number: int  # counts up from 0, so a fragment goes on from the one with the number before
     version: int  # of the weights that acted
     episodes: Episodes
     bad_steps: np.ndarray  # [B]: steps voided by a NaN or infinite observation or reward

@@ -26,7 +26,7 @@ def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
     if config.grpc_port is not None:
         # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
         given = {"mode": "async", "lag": 16, **({} if config.env else {"actors": 0}), **given}
-        if config.replay_size and config.memory:  # A chunk from many clients does not go on from the last.
+        if config.replay_size and config.memory:  # A fragment from many clients does not go on from the last.
             given = {"burn_in": False, **given}
         settings |= given
         config = validate(settings)

@@ -82,14 +82,16 @@ class Spec:
                 raise UsageError(f"The {part} has shape {arrays[-1].shape[1:]}; its space has {leaf.shape}.")
         return tuple(arrays)
 
-    def nest_action(self, controls: Sequence[np.ndarray]) -> Any:
+    def nest_action(self, env_actions: Sequence[np.ndarray]) -> Any:
         """A batch of actions in the form and types of the action space."""
-        typed = (array.astype(leaf.space.dtype) for leaf, array in zip(self.actions, controls, strict=True))
+        typed = (
+            array.astype(leaf.space.dtype) for leaf, array in zip(self.actions, env_actions, strict=True)
+        )
         return spaces.assemble(self.action_space, typed)
 
-    def split_actions(self, controls: Sequence[np.ndarray]) -> Sequence[Any]:
+    def split_actions(self, env_actions: Sequence[np.ndarray]) -> Sequence[Any]:
         """The same actions, one for each environment."""
-        batch = self.nest_action(controls)
+        batch = self.nest_action(env_actions)
         if self.actions[0].path:
             rows = zip(*(_rows(leaf, leaf.pick(batch)) for leaf in self.actions), strict=True)
             return [spaces.assemble(self.action_space, iter(row)) for row in rows]

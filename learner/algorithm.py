@@ -20,7 +20,7 @@ Tensors = dict[str, tf.Tensor]
 
 
 class Decision(NamedTuple):
-    actions: Sequence[tf.Tensor]  # [B, ...] for each leaf, before `to_control`
+    actions: Sequence[tf.Tensor]  # [B, ...] for each leaf, before `to_env_action`
     log_probs: tf.Tensor  # [B]
     memory: tf.Tensor  # [B, memory_size]
 

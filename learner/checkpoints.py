@@ -10,7 +10,7 @@ import numpy as np
 
 from greenroom.core.errors import UsageError
 from greenroom.core.files import replacing
-from greenroom.core.weights import Graph
+from greenroom.core.messages import Graph
 
 FORMAT = 1
 KEPT = 2  # The one before stands in for a damaged newest.

@@ -13,8 +13,8 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec
-from greenroom.learner.convolutions import SMALLEST_NATURE_SIDE, convolutions
-from greenroom.learner.normalisers import Moments
+from greenroom.learner.layers.convolutions import SMALLEST_NATURE_SIDE, convolutions
+from greenroom.learner.layers.normalisers import Moments
 
 MOST_ONE_HOT = 2048
 EMBEDDING_SIZE = 64

@@ -16,12 +16,12 @@ from greenroom.core.errors import UsageError
 from greenroom.core.rollout import Rollout, join
 from greenroom.core.spec import Spec
 from greenroom.learner import algorithm, schedules
-from greenroom.learner.parameters import Layout
-from greenroom.learner.update import Update
+from greenroom.learner.update.function import Update
+from greenroom.learner.update.parameters import Layout
 
 
 class Result(NamedTuple):
-    figures: np.ndarray  # for `name_figures`
+    metrics: np.ndarray  # for `name_metrics`
     priorities: np.ndarray  # of each replayed unroll
 
 
@@ -68,14 +68,14 @@ class Learner:
         tensors, run = self.traceable(rollout, version, env_steps, importance)
         with tf.device(self.device):
             results = (self._call(tensors) if self._compiled else self._compile(run, tensors)).numpy()
-        figures_start, figures_end = (
+        metrics_start, metrics_end = (
             len(self.vector),
             len(results) - 1 - (0 if importance is None else len(importance)),
         )
         if not results[-1]:
             return None
-        self.vector = results[:figures_start]
-        return Result(results[figures_start:figures_end], results[figures_end:-1])
+        self.vector = results[:metrics_start]
+        return Result(results[metrics_start:metrics_end], results[metrics_end:-1])
 
     def traceable(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None
@@ -98,11 +98,11 @@ class Learner:
         with tf.device(self.device):
             return [tf.constant(array) for array in tree.flatten(arguments)], run
 
-    def name_figures(self, figures: np.ndarray) -> dict[str, Any]:
-        """As metrics.jsonl has them: a figure of each head is a dict, and so is the loss."""
-        values, heads = iter(figures.tolist()), self.algorithm.heads.names
+    def name_metrics(self, metrics: np.ndarray) -> dict[str, Any]:
+        """As metrics.jsonl has them: a metric of each head is a dict, and so is the loss."""
+        values, heads = iter(metrics.tolist()), self.algorithm.heads.names
         named: dict[str, Any] = {"loss": {}}
-        for name, is_for_each_head in self._update.figure_names.items():
+        for name, is_for_each_head in self._update.metric_names.items():
             if (term := name.removeprefix("loss/")) != name:
                 labels = [f"{term}/{head}" for head in heads] if is_for_each_head else [term]
                 named["loss"] |= {label: next(values) for label in labels}

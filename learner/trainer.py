@@ -1,4 +1,4 @@
-"""The learner's side of the loop: takes chunks, updates, and hands out weights and orders."""
+"""The learner's side of the loop: takes fragments, updates, and hands out weights and orders."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from greenroom.core.config import Config
-from greenroom.core.rollout import Chunk, Rollout
+from greenroom.core.messages import Example, Graph, SampleRequest, Weights
+from greenroom.core.rollout import Fragment, Rollout
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Example, Graph, Order, Weights
-from greenroom.learner import graphs, intake, schedules
+from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.export import graphs
 from greenroom.learner.learner import Learner
 from greenroom.learner.progress import Progress
-from greenroom.learner.replay import Replay, Sample
+from greenroom.learner.sources import intake
+from greenroom.learner.sources.replay_buffer import Replay, Sample
 from greenroom.learner.tally import Tally
 
-Publish = Callable[[Weights | None, list[Order]], None]
+Publish = Callable[[Weights | None, list[SampleRequest]], None]
 
 
 class Trainer:
@@ -65,7 +67,7 @@ class Trainer:
         self._advance(has_new_weights=True)
 
     def leave(self, actor: int) -> int:
-        """Returns how many chunks the actor delivered."""
+        """Returns how many fragments the actor delivered."""
         delivered = self._intake.leave(actor)
         self._advance()
         return delivered
@@ -74,16 +76,16 @@ class Trainer:
         """Gives up every order, after the parameter server's death."""
         self._intake.members.clear()
 
-    def stage(self, chunk: Chunk) -> Chunk:
+    def stage(self, fragment: Fragment) -> Fragment:
         """Safe during an update. Replay lives on the host, so there its samples are staged instead."""
-        return chunk if self._replay else chunk._replace(rollout=self._learner.stage(chunk.rollout))
+        return fragment if self._replay else fragment._replace(rollout=self._learner.stage(fragment.rollout))
 
-    def receive(self, chunk: Chunk, ticket: int) -> None:
+    def receive(self, fragment: Fragment, generation: int) -> None:
         began = time.perf_counter()
         compiling = self._learner.compile_seconds
         self._tally.seconds["learner_waiting"] += began - (self._idle_since or began)
-        self._tally.note_arrival(chunk)
-        self._intake.add(chunk, ticket, self._progress.updates)
+        self._tally.note_arrival(fragment)
+        self._intake.add(fragment, generation, self._progress.updates)
         self._advance()
         self._idle_since = time.perf_counter()
         self._tally.seconds["compiling"] = self._learner.compile_seconds
@@ -99,11 +101,11 @@ class Trainer:
         return self._outcome
 
     def report(self) -> dict[str, Any]:
-        """The counters, and the means of the figures since the last report."""
+        """The counters, and the means of the metrics since the last report."""
         progress = self._progress
         *returns, length = progress.window.mean(axis=0).tolist() if len(progress.window) else [None]
         scheduled = schedules.scheduled(self._config, progress.env_steps)
-        noted, figures = self._tally.take()
+        noted, metrics = self._tally.take()
         record = {
             "env_steps": progress.env_steps,
             "updates": progress.updates,
@@ -122,8 +124,8 @@ class Trainer:
         }
         if self._replay:
             record |= {"replay_steps": self._replay.size, "epsilon": scheduled["epsilon"]}
-        if figures is not None:
-            record |= self._learner.name_figures(figures)
+        if metrics is not None:
+            record |= self._learner.name_metrics(metrics)
         return record
 
     def checkpoint(self) -> Checkpoint:
@@ -141,7 +143,7 @@ class Trainer:
         while not self._outcome and (batch := self._intake.take_batch()):
             self._learn(batch)
             has_new_weights = True
-        orders = self._intake.take_orders()
+        orders = self._intake.take_requests()
         if not self._outcome and (orders or has_new_weights):
             self._publish(self.weights() if has_new_weights else None, orders)
 
@@ -149,12 +151,12 @@ class Trainer:
         epsilon = schedules.scheduled(self._config, self._progress.env_steps)["epsilon"]
         return Weights(self._progress.updates, self._learner.vector, epsilon)
 
-    def _learn(self, batch: list[Chunk]) -> None:
+    def _learn(self, batch: list[Fragment]) -> None:
         progress, config = self._progress, self._config
-        for chunk in batch:
-            progress.add(chunk.episodes)
-            progress.bad_steps += int(chunk.bad_steps.sum())
-            self._tally.note_use(chunk, progress.updates)
+        for fragment in batch:
+            progress.add(fragment.episodes)
+            progress.bad_steps += int(fragment.bad_steps.sum())
+            self._tally.note_use(fragment, progress.updates)
         # A few lucky first episodes must not set a record that a full window can never beat.
         score = progress.return_mean(self._component_weights) if progress.is_window_full else None
         if score is not None and (progress.best_return is None or score >= progress.best_return):
@@ -163,16 +165,16 @@ class Trainer:
         if self._replay:
             self._learn_from_replay(self._replay, batch)
         else:
-            self._update(self._learner.join([chunk.rollout for chunk in batch]))
-        progress.env_steps += sum(int(np.count_nonzero(chunk.rollout.weights)) for chunk in batch)
+            self._update(self._learner.join([fragment.rollout for fragment in batch]))
+        progress.env_steps += sum(int(np.count_nonzero(fragment.rollout.weights)) for fragment in batch)
         if score is not None and config.stop_at_return is not None and score >= config.stop_at_return:
             self._outcome = "return"
         elif progress.env_steps >= config.steps:
             self._outcome = "steps"
 
-    def _learn_from_replay(self, replay: Replay, batch: list[Chunk]) -> None:
-        for chunk in batch:
-            replay.add(chunk)
+    def _learn_from_replay(self, replay: Replay, batch: list[Fragment]) -> None:
+        for fragment in batch:
+            replay.add(fragment)
         if replay.size < self._config.replay_start:
             return
         random = np.random.default_rng([self._config.seed, self._progress.updates, 1])
@@ -196,5 +198,5 @@ class Trainer:
             self._progress.skipped_updates += 1
             self._tally.note_skipped_update()
             return None
-        self._tally.note_update(result.figures)
+        self._tally.note_update(result.metrics)
         return result.priorities

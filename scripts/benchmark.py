@@ -26,7 +26,7 @@ import psutil
 from peers.measuring import MOST_SECONDS_TO_SOLVE, SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
 from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload
 
-from greenroom.flags import flag
+from greenroom.cli.flags import flag
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import training

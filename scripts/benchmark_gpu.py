@@ -55,12 +55,12 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
     """A learner, its update as XLA gets it on a GPU, and that function's arguments from real play."""
     import tensorflow as tf
 
-    from greenroom import jobs
     from greenroom.actors.actor import Actor
+    from greenroom.core.messages import Weights
     from greenroom.core.rollout import join
-    from greenroom.core.weights import Weights
-    from greenroom.learner.graphs import Graphs
+    from greenroom.learner.export.graphs import Graphs
     from greenroom.learner.learner import Learner
+    from greenroom.run import jobs
 
     job = jobs.new(settings | {"actors": 1})
     learner, config = Learner(job.spec, job.config), job.config

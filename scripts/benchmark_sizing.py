@@ -14,23 +14,23 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from greenroom import parts
-from greenroom.actors import factory, registry
 from greenroom.actors.actor import Actor
+from greenroom.actors.envs import factory, registry
 from greenroom.core import rollout, settings
 from greenroom.core.config import validate
-from greenroom.core.rollout import Chunk
-from greenroom.core.weights import Order, Weights
-from greenroom.learner import intake
+from greenroom.core.messages import SampleRequest, Weights
+from greenroom.core.rollout import Fragment
+from greenroom.learner.sources import intake
 from greenroom.parameter_server import ParameterServer
-from greenroom.parts import Job
-from greenroom.placement import Part, Placement
-from greenroom.ray_placement import OnRay
+from greenroom.placement.base import Part, Placement
+from greenroom.placement.ray_placement import OnRay
+from greenroom.run import workers as parts
+from greenroom.run.workers import Job
 
 ACTORS_IN_A_SMALL_BATCH = 8
 WARM_UP_UPDATES, FEWEST_UPDATES, FEWEST_SECONDS = 2, 3, 4.0
 
-Publish = Callable[[Weights | None, Sequence[Order]], None]
+Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]
 
 
 class Workload(NamedTuple):
@@ -56,7 +56,7 @@ WORKLOADS = (
 
 
 class Recording(NamedTuple):
-    chunk: Chunk
+    fragment: Fragment
     weights: Weights
     actor_seconds: float
     learner_seconds: float
@@ -72,11 +72,11 @@ class Mark(NamedTuple):
 
 
 class StandIn:
-    def __init__(self, chunk: Chunk, deliver: parts.Deliver) -> None:
-        self._chunk, self._deliver = chunk, deliver
+    def __init__(self, fragment: Fragment, deliver: parts.Deliver) -> None:
+        self._fragment, self._deliver = fragment, deliver
 
-    def fill_order(self, actor: int, weights: Weights, ticket: int) -> None:
-        self._deliver(self._chunk._replace(actor=actor, version=weights.version), ticket)
+    def sample(self, actor: int, weights: Weights, generation: int) -> None:
+        self._deliver(self._fragment._replace(actor=actor, version=weights.version), generation)
 
 
 class InstantTrainer:
@@ -89,14 +89,14 @@ class InstantTrainer:
         self._publish = publish
         for actor in actors:
             self._intake.join(actor)
-        publish(self._weights, self._intake.take_orders())
+        publish(self._weights, self._intake.take_requests())
 
-    def receive(self, chunk: Chunk, ticket: int) -> None:
-        self._intake.add(chunk, ticket, self._weights.version)
+    def receive(self, fragment: Fragment, generation: int) -> None:
+        self._intake.add(fragment, generation, self._weights.version)
         if batch := self._intake.take_batch():
-            rollout.join([chunk.rollout for chunk in batch])
+            rollout.join([fragment.rollout for fragment in batch])
             self._weights = self._weights._replace(version=self._weights.version + 1)
-        self._publish(self._weights if batch else None, self._intake.take_orders())
+        self._publish(self._weights if batch else None, self._intake.take_requests())
 
 
 class Marking:
@@ -106,7 +106,7 @@ class Marking:
         self._publish = publish
         self.noted: list[Mark] = []
 
-    def __call__(self, weights: Weights | None, orders: Sequence[Order]) -> None:
+    def __call__(self, weights: Weights | None, orders: Sequence[SampleRequest]) -> None:
         if weights is not None:
             self.noted.append(Mark.now())
         self._publish(weights, orders)
@@ -142,17 +142,19 @@ def record(workload: Workload) -> Recording:
     weights = trainer.weights()
     collections = [(actor.collect(weights), time.process_time()) for _ in range(12)]
     actor.close()
-    chunk = collections[-1][0]
+    fragment = collections[-1][0]
     actor_seconds = statistics.median(b - a for (_, a), (_, b) in itertools.pairwise(collections))
 
-    open_orders: list[Order] = []
-    marking = Marking(lambda _, orders: open_orders.extend(orders))
+    open_requests: list[SampleRequest] = []
+    marking = Marking(lambda _, orders: open_requests.extend(orders))
     trainer.join(range(ACTORS_IN_A_SMALL_BATCH), marking)
-    stand_in = StandIn(chunk, trainer.receive)
+    stand_in = StandIn(fragment, trainer.receive)
     while not is_enough(marking.noted):
-        order = open_orders.pop(0)
-        stand_in.fill_order(order.actor, Weights(len(marking.noted) - 1, weights.vector), order.ticket)
-    return Recording(chunk, weights, actor_seconds, per_update(marking.noted).cpu / ACTORS_IN_A_SMALL_BATCH)
+        order = open_requests.pop(0)
+        stand_in.sample(order.actor, Weights(len(marking.noted) - 1, weights.vector), order.generation)
+    return Recording(
+        fragment, weights, actor_seconds, per_update(marking.noted).cpu / ACTORS_IN_A_SMALL_BATCH
+    )
 
 
 def feed(placement: Placement, workload: Workload, recording: Recording, actors: int) -> list[Mark]:
@@ -170,9 +172,9 @@ def feed(placement: Placement, workload: Workload, recording: Recording, actors:
 
         learner = start("learner", 0, MarkedLearner, *recipe)
         server = start("server", 0, MarkedServer, placement.store)
-        stand_in = start("actor", 0, StandIn, recording.chunk, learner.teller("receive"))
+        stand_in = start("actor", 0, StandIn, recording.fragment, learner.teller("receive"))
         for actor in range(actors):
-            server.ask("connect", actor, functools.partial(stand_in.tell, "fill_order", actor), None)
+            server.ask("connect", actor, functools.partial(stand_in.tell, "sample", actor), None)
         learner.ask("join", range(actors), server.teller("publish"))
         while not is_enough(server.ask("marks")):
             for part in (learner, stand_in):
@@ -205,7 +207,7 @@ def main(fleets: Sequence[int]) -> None:
     rollouts, broadcasts, limits = [], [], []
     with contextlib.closing(OnRay(WORKLOADS[0].job(1).config, "sizing")) as placement:
         for workload, recording in recordings.items():
-            steps, size = recording.chunk.rollout.weights.size, len(pickle.dumps(recording.chunk))
+            steps, size = recording.fragment.rollout.weights.size, len(pickle.dumps(recording.fragment))
             rollouts.append(
                 {
                     "Workload": f"{workload.name}, {workload.algo}",

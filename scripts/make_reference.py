@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 from greenroom.core.config import SETTINGS, default_text, group_of
-from greenroom.metrics import FAMILIES
+from greenroom.monitoring.metrics import FAMILIES
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_reference.py writes everything below. -->\n"

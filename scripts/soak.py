@@ -21,7 +21,7 @@ import ray
 from ray._private import internal_api
 
 import greenroom
-from greenroom.run_folder import RunFolder
+from greenroom.storage.run_folder import RunFolder
 
 STALL_SECONDS = 60
 MOST_GROWTH = 1.05

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from greenroom.core.errors import GreenroomError as GreenroomError
     from greenroom.core.errors import RunError as RunError
     from greenroom.core.errors import UsageError as UsageError
-    from greenroom.plots import plot as plot
+    from greenroom.monitoring.plots import plot as plot
     from greenroom.trained import evaluate as evaluate
     from greenroom.trained import export as export
     from greenroom.trained import load_policy as load_policy
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api": ("train", "resume", "resolve_config", "Result"),
     "trained": ("load_policy", "evaluate", "export"),
-    "plots": ("plot",),
+    "monitoring.plots": ("plot",),
     "core.errors": ("GreenroomError", "UsageError", "RunError"),
 }
 __all__ = [name for names in _MODULES.values() for name in names]

@@ -5,16 +5,17 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from greenroom import jobs, trained
-from greenroom.actors.policy import Policy
+from greenroom import trained
+from greenroom.actors.inference.policy import Policy
 from greenroom.core import yaml_files
 from greenroom.core.config import Config, canonical
 from greenroom.core.errors import UsageError
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.mirror import Mirror
-from greenroom.parts import Job
-from greenroom.run_folder import RunFolder
-from greenroom.supervisor import Supervisor
+from greenroom.run import jobs
+from greenroom.run.supervisor import Supervisor
+from greenroom.run.workers import Job
+from greenroom.storage.mirror import Mirror
+from greenroom.storage.run_folder import RunFolder
 
 
 @dataclasses.dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from greenroom.core.weights import Order, Weights
+from greenroom.core.messages import SampleRequest, Weights
 
 
 class ParameterServer:
@@ -23,10 +23,10 @@ class ParameterServer:
         if watch:
             self._watchers[actor] = watch
 
-    def publish(self, weights: Weights | None, orders: Sequence[Order]) -> None:
+    def publish(self, weights: Weights | None, orders: Sequence[SampleRequest]) -> None:
         if weights is not None:
             self._newest = self._store(weights)
             for watch in self._watchers.values():
                 watch(self._newest)
-        for actor, ticket in orders:
-            self._actors[actor](self._newest, ticket)
+        for actor, generation in orders:
+            self._actors[actor](self._newest, generation)

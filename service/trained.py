@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from greenroom import jobs, parts
 from greenroom.actors import evaluation
-from greenroom.actors.policy import Policy
+from greenroom.actors.inference.policy import Policy
 from greenroom.core.config import Config, validate
 from greenroom.core.errors import UsageError, missing_extra
+from greenroom.core.messages import Graph, Weights
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Graph, Weights
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.schedules import scheduled
-from greenroom.run_folder import RunFolder
-from greenroom.tensorflow_setup import load_tensorflow
+from greenroom.learner.tensorflow_setup import load_tensorflow
+from greenroom.run import jobs
+from greenroom.run import workers as parts
+from greenroom.storage.run_folder import RunFolder
 
 
 def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
@@ -67,7 +68,7 @@ def export(
     """Writes the greedy policy as savedmodel, litert or onnx. Returns its inputs and outputs, in words."""
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
     load_tensorflow()
-    from greenroom.learner.export import write
+    from greenroom.learner.export.models import write
 
     return write(checkpoint, format, Path(out).expanduser(), best, mask)
 

@@ -3,14 +3,14 @@
 import envs  # noqa: F401
 import tensorflow as tf
 
-from greenroom.actors import factory, registry
 from greenroom.actors.actor import Actor
+from greenroom.actors.envs import factory, registry
 from greenroom.core import settings
 from greenroom.core.config import canonical, validate
-from greenroom.core.weights import Weights
-from greenroom.learner import batches
-from greenroom.learner.graphs import export_with_example
+from greenroom.core.messages import Weights
+from greenroom.learner.export.graphs import export_with_example
 from greenroom.learner.learner import Learner
+from greenroom.learner.update import batches
 
 
 def resolved(env, **given):
@@ -31,8 +31,8 @@ class Rig:
         self.actor = self.new_actor()
         self.version = 0
 
-    def new_actor(self, index=0, generation=()):
-        actor = Actor(self.registration, self.config, index, generation)
+    def new_actor(self, index=0, spawn_key=()):
+        actor = Actor(self.registration, self.config, index, spawn_key)
         actor.load(self.graph, self.example)
         return actor
 
@@ -42,7 +42,7 @@ class Rig:
     def update(self, rollout, **options):
         self.version += 1
         result = self.learner.update(rollout, self.version, 0, **options)
-        return result and self.learner.name_figures(result.figures)
+        return result and self.learner.name_metrics(result.metrics)
 
     def unpacked(self, rollout):
         return batches.unpack(tf.nest.map_structure(tf.constant, rollout), self.spec)

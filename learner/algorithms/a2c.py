@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from greenroom.core.rollout import Rollout
-from greenroom.learner.actor_critic import ActorCritic
 from greenroom.learner.algorithm import Step, Tensors
+from greenroom.learner.algorithms.actor_critic import ActorCritic
 
 
 class A2C(ActorCritic):

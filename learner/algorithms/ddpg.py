@@ -7,8 +7,8 @@ from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Algorithm, Decision, Loss, Step, Trained
-from greenroom.learner.distributions import Distribution
 from greenroom.learner.encoders import Inputs
+from greenroom.learner.layers.distributions import Distribution
 from greenroom.learner.networks import Torso, dense, over_time
 from greenroom.learner.priorities import replayed_loss
 

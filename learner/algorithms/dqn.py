@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from greenroom import losses
 from greenroom.core.rollout import Rollout
-from greenroom.learner.distributions import ILLEGAL_LOGIT
-from greenroom.learner.q_learning import QLearning
+from greenroom.learner.algorithms.q_learning import QLearning
+from greenroom.learner.layers.distributions import ILLEGAL_LOGIT
 
 
 class DQN(QLearning):

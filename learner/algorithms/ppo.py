@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from greenroom import losses
 from greenroom.core.rollout import Rollout
-from greenroom.learner.actor_critic import ActorCritic
 from greenroom.learner.algorithm import Step, Tensors
+from greenroom.learner.algorithms.actor_critic import ActorCritic
 
 
 class PPO(ActorCritic):

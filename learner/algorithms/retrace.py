@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from greenroom import losses
 from greenroom.core.rollout import Rollout
-from greenroom.learner.q_learning import QLearning
+from greenroom.learner.algorithms.q_learning import QLearning
 
 
 class Retrace(QLearning):

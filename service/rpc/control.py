@@ -5,8 +5,8 @@ import contextlib
 import json
 from collections.abc import Iterator
 
-from greenroom.controls import Controls
 from greenroom.core.config import Config
+from greenroom.monitoring.live_run import LiveRun
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.access import Access, check_access
 from greenroom.rpc.server import Server
@@ -15,15 +15,15 @@ SECONDS_FOR_LAST_REPLIES = 0.5
 
 
 class Control:
-    def __init__(self, controls: Controls, config: Config) -> None:
-        self._controls, self._config = controls, config
+    def __init__(self, live_run: LiveRun, config: Config) -> None:
+        self._live_run, self._config = live_run, config
 
     async def GetStatus(self, request: pb.GetStatusRequest) -> pb.Status:
-        record = self._controls.record
+        record = self._live_run.record
         return pb.Status(
             algo=self._config.algo,
             target_steps=self._config.steps,
-            stopping=self._controls.is_stop_requested,
+            stopping=self._live_run.is_stop_requested,
             metrics_json=json.dumps(record),
             **{
                 name: record.get(name) for name in ("env_steps", "updates", "return_mean", "steps_per_second")
@@ -32,19 +32,19 @@ class Control:
 
     async def Checkpoint(self, request: pb.CheckpointRequest) -> pb.CheckpointReply:
         # A client that gives up must not cancel the future that the supervisor will resolve.
-        path = await asyncio.shield(asyncio.wrap_future(self._controls.checkpoint()))
+        path = await asyncio.shield(asyncio.wrap_future(self._live_run.checkpoint()))
         return pb.CheckpointReply(path=str(path.resolve()))
 
     async def Stop(self, request: pb.StopRequest) -> pb.StopReply:
-        self._controls.stop()
+        self._live_run.stop()
         return pb.StopReply()
 
 
 @contextlib.contextmanager
-def serving(controls: Controls, config: Config) -> Iterator[str]:
+def serving(live_run: LiveRun, config: Config) -> Iterator[str]:
     """Yields the address. It stays on loopback, so that a simulator elsewhere cannot stop the run."""
     check_access(config)
-    server = Server([Control(controls, config)], Access())
+    server = Server([Control(live_run, config)], Access())
     try:
         yield server.address
     finally:

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from greenroom.actors.batched import BatchedPolicy
-from greenroom.actors.pool import Pool
+from greenroom.actors.inference.batched import BatchedPolicy
+from greenroom.actors.rollouts.pool import Pool
 from greenroom.core.config import Config
+from greenroom.core.messages import Graph, Weights
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Graph, Weights
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.wire import Wire
 
@@ -22,12 +22,12 @@ class Exchange:
         self.has_weights = False
         self._news = asyncio.Event()
 
-    def hear(self, weights: Weights, ticket: int | None) -> None:
-        """Takes the newest weights, and with a ticket an order for a chunk."""
+    def hear(self, weights: Weights, generation: int | None) -> None:
+        """Takes the newest weights, and with a generation an order for a fragment."""
         if not self.has_weights or weights.version != self.pool.version:
             self.policy.weights, self.pool.version, self.has_weights = weights, weights.version, True
-        if ticket is not None:
-            self.pool.order(ticket)
+        if generation is not None:
+            self.pool.order(generation)
         self._news.set()
         self._news.clear()
 

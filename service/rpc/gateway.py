@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from greenroom.actors import runtime
-from greenroom.actors.pool import Pool
+from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import streams
-from greenroom.core.weights import Example, Graph, Weights
-from greenroom.parts import Deliver, Job
+from greenroom.actors.rollouts.pool import Pool
+from greenroom.core.messages import Example, Graph, Weights
 from greenroom.rpc import server
 from greenroom.rpc.access import Access
 from greenroom.rpc.exchange import Exchange
 from greenroom.rpc.remote_actors import Actors
 from greenroom.rpc.simulators import Simulators
+from greenroom.run.workers import Deliver, Job
 
 
 class Gateway:
-    def __init__(self, job: Job, index: int, generation: Sequence[int], deliver: Deliver) -> None:
+    def __init__(self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver) -> None:
         self._job, self._pool = job, Pool(job.config, index, deliver)
-        _, self._random = streams(job.config.seed, generation, index, width=0)
+        _, self._random = streams(job.config.seed, spawn_key, index, width=0)
         self._server: server.Server | None = None
 
     def load(self, graph: Graph, example: Example) -> str:
@@ -31,8 +31,8 @@ class Gateway:
     def watch(self, weights: Weights) -> None:
         server.loop().call_soon_threadsafe(self._exchange.hear, weights, None)
 
-    def fill_order(self, weights: Weights, ticket: int) -> None:
-        server.loop().call_soon_threadsafe(self._exchange.hear, weights, ticket)
+    def sample(self, weights: Weights, generation: int) -> None:
+        server.loop().call_soon_threadsafe(self._exchange.hear, weights, generation)
 
     def close(self) -> None:
         if self._server:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from greenroom.actors.batched import BatchedPolicy, Decision
+from greenroom.actors.inference.batched import BatchedPolicy, Decision
 
 
 class Batcher:

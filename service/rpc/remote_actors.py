@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from greenroom.actors.frames import FrameHistory
-from greenroom.actors.pool import Unroll
+from greenroom.actors.rollouts.frames import FrameHistory
+from greenroom.actors.rollouts.pool import Unroll
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from greenroom.actors.batched import BatchedPolicy
+from greenroom.actors.inference.batched import BatchedPolicy
 from greenroom.actors.randomness import draw_noise
+from greenroom.core.messages import Graph, Weights
 from greenroom.core.spec import Spec
-from greenroom.core.weights import Graph, Weights
 from greenroom.protos import codec
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.access import Access
@@ -47,7 +47,7 @@ class Policy:
             np.full((width, 1), self._epsilon * request.sample, np.float32),
         )
         reply = pb.ActReply()
-        self._wire.write_actions(decision.controls, reply)
+        self._wire.write_actions(decision.env_actions, reply)
         if self._memory_size:
             codec.encode(decision.memory, reply.memory)
         return reply

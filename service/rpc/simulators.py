@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from greenroom.actors.pool import Unroll
 from greenroom.actors.randomness import draw_noise, spread_epsilon
-from greenroom.actors.unrolls import Step, Unroller
+from greenroom.actors.rollouts.pool import Unroll
+from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.rollout import Episodes
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.exchange import Exchange, Service
@@ -66,7 +66,7 @@ class Simulators(Service):
                     stream.version = decision.version
                 stream.acted(decision.samples, decision.log_probs, decision.memory)
                 reply = pb.SimulateReply(version=decision.version)
-                self._wire.write_actions(decision.controls, reply)
+                self._wire.write_actions(decision.env_actions, reply)
                 yield reply
         finally:
             if stream:

@@ -79,8 +79,8 @@ class Wire:
         rule = f"padded with {self.spec.stack_padding!r} where an episode starts"
         forbid(field, differs, f"is not the last stack of frames moved on by one, or {rule},", OutOfOrder)
 
-    def write_actions(self, controls: Sequence[np.ndarray], reply: Any) -> None:
-        for name, control in zip(self.actions, controls, strict=True):
+    def write_actions(self, env_actions: Sequence[np.ndarray], reply: Any) -> None:
+        for name, control in zip(self.actions, env_actions, strict=True):
             codec.encode(control, reply.actions[name])
 
     def _check_width(self, field: str, width: int) -> None:

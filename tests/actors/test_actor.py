@@ -7,9 +7,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from rigs import Rig
 
 from greenroom import RunError, UsageError
-from greenroom.actors import runtime
+from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import streams
-from greenroom.core.weights import Weights
+from greenroom.core.messages import Weights
 
 
 def natively_vectorised(make_env, mode):
@@ -38,9 +38,11 @@ def test_episode_figures_match_a_plain_count_across_rollouts():
     rig = Rig("CartPole-v1", unroll_length=50, minibatches=1)
     running, expected, reported = np.zeros(4), [], []
     for _ in range(4):
-        chunk = rig.collect()
-        reported += zip(chunk.episodes.columns, chunk.episodes.returns[:, 0], strict=True)
-        for rewards, discounts in zip(chunk.rollout.rewards[..., 0], chunk.rollout.discounts, strict=True):
+        fragment = rig.collect()
+        reported += zip(fragment.episodes.columns, fragment.episodes.returns[:, 0], strict=True)
+        for rewards, discounts in zip(
+            fragment.rollout.rewards[..., 0], fragment.rollout.discounts, strict=True
+        ):
             running += rewards
             expected += [(column, running[column]) for column in np.flatnonzero(discounts == 0)]
             running *= discounts
@@ -51,9 +53,9 @@ def test_episode_figures_match_a_plain_count_across_rollouts():
 @pytest.mark.parametrize("is_native", [False, True])
 def test_reward_components_come_from_info_keys(is_native):
     env = natively_vectorised(Counting, AutoresetMode.NEXT_STEP) if is_native else "envs:Counting-v0"
-    chunk = Rig(env, reward_keys=["reward", "cost"]).collect()
-    assert chunk.rollout.rewards[:4, 0].tolist() == [[1, -2]] * 3 + [[0, 0]]
-    assert chunk.episodes.returns[0].tolist() == [3, -6]
+    fragment = Rig(env, reward_keys=["reward", "cost"]).collect()
+    assert fragment.rollout.rewards[:4, 0].tolist() == [[1, -2]] * 3 + [[0, 0]]
+    assert fragment.episodes.returns[0].tolist() == [3, -6]
 
 
 def test_a_missing_info_key_is_named():
@@ -67,10 +69,10 @@ def test_a_vector_reward_without_a_reward_space_is_refused():
 
 
 def test_bad_numbers_void_their_steps_and_are_counted():
-    chunk = Rig("envs:Poisoned-v0", env_kwargs={"bad_observation": 2, "bad_reward": 4}).collect()
-    assert chunk.rollout.weights[:, 0].tolist() == [1, 0, 0, 1, 0, 1, 0, 1]
-    assert chunk.bad_steps.tolist() == [3] * 4
-    assert np.isfinite(chunk.rollout.states[0]).all() and np.isfinite(chunk.episodes.returns).all()
+    fragment = Rig("envs:Poisoned-v0", env_kwargs={"bad_observation": 2, "bad_reward": 4}).collect()
+    assert fragment.rollout.weights[:, 0].tolist() == [1, 0, 0, 1, 0, 1, 0, 1]
+    assert fragment.bad_steps.tolist() == [3] * 4
+    assert np.isfinite(fragment.rollout.states[0]).all() and np.isfinite(fragment.episodes.returns).all()
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
@@ -97,8 +99,8 @@ def test_epsilon_is_spread_over_the_environments():
 
 
 def test_every_actor_environment_and_restart_has_its_own_stream():
-    places = [(generation, actor) for generation in [(0, 0), (0, 1), (1, 0)] for actor in range(50)]
-    started = [streams(0, generation, actor, width=8) for generation, actor in places]
+    places = [(spawn_key, actor) for spawn_key in [(0, 0), (0, 1), (1, 0)] for actor in range(50)]
+    started = [streams(0, spawn_key, actor, width=8) for spawn_key, actor in places]
     assert len({first + offset for first, _ in started for offset in range(8)}) == 8 * len(places)
     assert len({random.random() for _, random in started}) == len(places)
 
@@ -145,17 +147,19 @@ def test_rebuilt_stacks_equal_the_games_own_across_resets_and_scores_stay_raw(en
         return result
 
     monkeypatch.setattr(game, "step", watched_step)
-    chunks = [rig.collect() for _ in range(60)]
-    for number, chunk in enumerate(chunks):
-        assert chunk.rollout.frames[0].shape == (1 + 4 + 7, 2, 84, 84)
-        stacks = rig.unpacked(chunk.rollout._replace(weights=np.ones((7, 2), np.float32))).states[0].numpy()
+    fragments = [rig.collect() for _ in range(60)]
+    for number, fragment in enumerate(fragments):
+        assert fragment.rollout.frames[0].shape == (1 + 4 + 7, 2, 84, 84)
+        stacks = (
+            rig.unpacked(fragment.rollout._replace(weights=np.ones((7, 2), np.float32))).states[0].numpy()
+        )
         np.testing.assert_array_equal(stacks, seen[7 * number : 7 * number + 8])
 
-    episodes = [episode for chunk in chunks for episode in zip(*chunk.episodes, strict=True)]
+    episodes = [episode for fragment in fragments for episode in zip(*fragment.episodes, strict=True)]
     assert len(episodes) >= 4
     (score,), length, column = episodes[0]
     assert score == np.sum(scores[: int(length)], axis=0)[column] >= 5
-    assert max(chunk.rollout.rewards.max() for chunk in chunks) == 1
+    assert max(fragment.rollout.rewards.max() for fragment in fragments) == 1
 
 
 def test_atari_keeps_its_sticky_actions_and_plays_whole_games():

@@ -65,9 +65,9 @@ def test_any_spaces_train_and_the_actor_agrees_with_the_learner(observations, ac
     rollouts = []
     for _ in range(4):
         rollouts.append(rig.collect().rollout)
-        figures = rig.update(rollouts[-1])
-        assert np.isfinite(list(figures["loss"].values())).all()
-        assert figures["behaviour_gap"] < 1e-5
+        metrics = rig.update(rollouts[-1])
+        assert np.isfinite(list(metrics["loss"].values())).all()
+        assert metrics["behaviour_gap"] < 1e-5
     assert any((rollout.weights[1:-1] == 0).any() for rollout in rollouts[1:])
     assert not memory or rollouts[-1].memory.any()
 

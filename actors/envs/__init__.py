@@ -1,0 +1,1 @@
+"""Finds, makes and steps batches of environments."""

@@ -1,0 +1,1 @@
+"""Runs the learner's acting graph, without Keras."""

@@ -1,0 +1,1 @@
+"""Records steps and packs them into rollout fragments."""

@@ -1,0 +1,96 @@
+"""Records the steps of environments that step together, here or elsewhere, and packs them into rollouts."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from greenroom.actors.rollouts.episodes import EpisodeCounter
+from greenroom.actors.rollouts.frames import FrameHistory
+from greenroom.core.config import Config
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
+from greenroom.core.spec import Arrays, Spec
+
+
+class Step(NamedTuple):
+    """What B environments show after a step, or after their first reset."""
+
+    states: Arrays
+    masks: np.ndarray | None  # [B, options], or None where all are legal
+    rewards: np.ndarray  # [B, components]
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+
+
+class Unroller:
+    """`acted` and `observe` take turns. The policy's next inputs are `states`, `memory` and `masks`."""
+
+    def __init__(self, spec: Spec, config: Config, memory_size: int, first: Step) -> None:
+        self._spec, self._config, self._heads = spec, config, Heads(config, spec).count
+        self.width = len(first.ended)
+        self.memory = np.zeros((self.width, memory_size), np.float32)
+        self._all_legal = np.ones((self.width, spec.mask_size), bool)
+        self._episodes = EpisodeCounter(self.width, len(spec.components))
+        self._frames = FrameHistory(first.states[0], spec.stack_padding) if spec.stack_padding else None
+        self._begin(first)
+
+    def acted(self, samples: Sequence[np.ndarray], log_probs: np.ndarray, memory: np.ndarray) -> None:
+        for store, sample in zip(self._rollout.actions, samples, strict=True):
+            store[self.time] = sample
+        self._rollout.log_probs[self.time], self.memory = log_probs, memory
+
+    def observe(self, step: Step) -> None:
+        t = self.time
+        self._rewards[t], self._terminated[t] = step.rewards, step.terminated
+        self.time += 1
+        self._record_state(step)
+        if self.memory.size:
+            is_padding = self._ended[t] | _voided(self._unreadable[t : t + 2], self._rewards[t : t + 1])[0]
+            self.memory = np.where(is_padding[:, None], 0, self.memory)
+
+    def truncate(self) -> None:
+        """Ends every episode at its latest observation, and makes the rest of the unroll padding."""
+        self._ended[self.time :] = True
+
+    def finish(self) -> tuple[Rollout, Episodes, np.ndarray]:
+        """The rollout, the episodes that ended in it, and how many steps [B] were voided. The next begins."""
+        rollout, played = self._rollout, ~self._ended[:-1]
+        voided = played & _voided(self._unreadable, self._rewards)
+        rewards = np.where(np.isfinite(self._rewards) & played[..., None], self._rewards, 0)
+        episodes = self._episodes.add(rewards, played, self._ended[1:])
+        store_rewards(rollout, rewards, self._config)
+        rollout.discounts[:], rollout.weights[:] = ~self._terminated, played & ~voided
+        if self._frames:
+            self._frames.complete(rollout, resets=~played)
+        self._begin(self.latest)
+        return rollout, episodes, voided.sum(axis=0)
+
+    def _begin(self, latest: Step) -> None:
+        steps = self._config.unroll_length
+        self.time = 0
+        self._rollout = blank(self._spec, steps, self.width, self._heads, self.memory.shape[1])
+        self._rollout.memory[0] = self.memory
+        self._rewards = np.zeros((steps, self.width, len(self._spec.components)))
+        self._terminated = np.zeros((steps, self.width), bool)
+        # By state: whether it is an episode's last, so that its step only resets, and whether it holds NaN.
+        self._ended, self._unreadable = np.zeros((2, steps + 1, self.width), bool)
+        self._record_state(latest)
+
+    def _record_state(self, step: Step) -> None:
+        """The policy sees zeros for NaN, so that its action stays in the space."""
+        self.latest, self.states, self.masks = step, step.states, self._all_legal
+        if not math.isfinite(sum([state.sum() for state in step.states if state.dtype == np.float32])):
+            finite = [np.isfinite(state).reshape(self.width, -1).all(axis=1) for state in step.states]
+            self._unreadable[self.time] = ~np.all(finite, axis=0)
+            self.states = tuple(np.nan_to_num(state, posinf=0, neginf=0) for state in step.states)
+        store_states(self._rollout, self.time, self.states)
+        self._ended[self.time] = step.ended
+        if step.masks is not None:
+            self._rollout.masks[self.time] = self.masks = step.masks
+
+
+def _voided(unreadable_states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """A bad observation voids the steps on both sides of it, and a bad reward its own."""
+    return unreadable_states[:-1] | unreadable_states[1:] | ~np.isfinite(rewards).all(axis=-1)

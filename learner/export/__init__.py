@@ -1,0 +1,1 @@
+"""The acting graph, for actors and as a model of its own."""

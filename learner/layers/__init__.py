@@ -1,0 +1,1 @@
+"""The Keras layers that the algorithms' networks are made of."""

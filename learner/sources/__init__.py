@@ -1,0 +1,1 @@
+"""Where the trainer's batches come from."""

@@ -1,0 +1,139 @@
+"""Prioritised replay of unrolls (Schaul et al., 2016; Kapturowski et al., 2019).
+
+Each slot holds one environment's unroll, and knows the slot of the unroll before it. From there come the
+older frames of its first stack, so each frame is stored once, and the steps that burn in its memory.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import tree
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import Fragment, Rollout, blank
+from greenroom.core.spec import Spec
+
+SMALLEST_PRIORITY = 1e-6
+
+
+class Sample(NamedTuple):
+    rollout: Rollout
+    importance: np.ndarray  # [B], at most 1
+    slots: np.ndarray
+
+
+class Replay:
+    def __init__(self, spec: Spec, config: Config) -> None:
+        """Takes no memory yet, but refuses a size that cannot fit."""
+        unroll = blank(spec, config.unroll_length, 1, Heads(config, spec).count, config.memory_width)
+        self._config, self._steps = config, config.unroll_length
+        self._burns_in = bool(config.memory and config.burn_in)
+        self._depth = unroll.states[0].shape[-1] if unroll.frames else 0
+        self._capacity = -(-config.replay_size // self._steps)
+        slot = self._own_frames(unroll)
+        self.bytes = self._capacity * (sum(array.nbytes for array in tree.flatten(slot)) + 3 * 8)
+        if self.bytes > (available := _available_memory()):
+            fitting = config.replay_size * available // self.bytes
+            raise UsageError(
+                f"replay_size {config.replay_size:,} needs {self.bytes / 1e9:,.1f} GB, and "
+                f"{available / 1e9:,.1f} GB are free: enough for {fitting:,}."
+            )
+        self._slots = tree.map_structure(lambda a: np.zeros((self._capacity, *a[:, 0].shape), a.dtype), slot)
+        # Unrolls are numbered as they arrive; a slot's index is its number modulo the capacity.
+        self._written = 0
+        self._previous = np.zeros(self._capacity, np.int64)
+        self._oldest_needed = np.zeros(self._capacity, np.int64)
+        self._priorities = np.zeros(self._capacity)  # Already raised to their exponent; 0 is never drawn.
+        self._highest_priority = 1.0
+        # By actor: its last fragment, and that one's unrolls.
+        self._newest: dict[int, tuple[int, np.ndarray]] = {}
+        self._inserted_steps = 0
+
+    @property
+    def size(self) -> int:
+        return min(self._inserted_steps, self._config.replay_size)
+
+    def add(self, fragment: Fragment) -> None:
+        rollout = fragment.rollout
+        number, previous = self._newest.get(fragment.actor, (None, np.zeros(0, np.int64)))
+        is_alive = previous.size and previous[0] >= self._written + previous.size - self._capacity
+        if not (self._depth or self._burns_in):
+            previous = self._next_numbers(rollout)
+        elif number != fragment.number - 1 or not is_alive:
+            # Nothing leads up to this fragment, so a slot of padding holds the frames that it starts from.
+            lead = tree.map_structure(np.zeros_like, rollout)
+            if self._depth:
+                lead.frames[0][-self._depth :] = rollout.frames[0][1 : 1 + self._depth]
+            previous = self._write(lead, self._next_numbers(lead))
+        self._newest[fragment.actor] = (fragment.number, self._write(rollout, previous))
+        self._inserted_steps += int(np.count_nonzero(rollout.weights))
+
+    def sample(self, count: int, random: np.random.Generator) -> Sample:
+        filled = min(self._written, self._capacity)
+        priorities = self._priorities[:filled]
+        if self._depth or self._burns_in:
+            priorities = priorities * (self._oldest_needed[:filled] >= self._written - self._capacity)
+        bounds = priorities.cumsum()
+        slots = bounds.searchsorted(random.random(count) * bounds[-1], side="right")
+        importance = (priorities[slots] / priorities[slots].min()) ** -self._config.importance_exponent
+
+        rollout, first = self._read(slots), slots
+        if self._burns_in:
+            first = self._previous[slots] % self._capacity
+            rollout = self._lead_in(self._read(first), rollout)
+        if self._depth:
+            older = self._slots.frames[0][self._previous[first] % self._capacity, -self._depth :].swapaxes(
+                0, 1
+            )
+            rollout = rollout._replace(
+                frames=(np.concatenate([np.zeros_like(older[:1]), older, *rollout.frames]),)
+            )
+        return Sample(rollout, importance.astype(np.float32), slots)
+
+    def reprioritise(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        priorities = (errors.astype(float) + SMALLEST_PRIORITY) ** self._config.priority_exponent
+        self._priorities[slots] = priorities * (self._priorities[slots] > 0)  # Padding may have come since.
+        self._highest_priority = max(self._highest_priority, priorities.max())
+
+    def _next_numbers(self, rollout: Rollout) -> np.ndarray:
+        return self._written + np.arange(rollout.weights.shape[1])
+
+    def _write(self, rollout: Rollout, previous: np.ndarray) -> np.ndarray:
+        numbers = self._next_numbers(rollout)
+        slots = numbers % self._capacity
+        for store, array in zip(
+            tree.flatten(self._slots), tree.flatten(self._own_frames(rollout)), strict=True
+        ):
+            store[slots] = array.swapaxes(0, 1)
+        self._previous[slots] = previous
+        two_back = self._depth and self._burns_in
+        self._oldest_needed[slots] = self._previous[previous % self._capacity] if two_back else previous
+        self._priorities[slots] = self._highest_priority * rollout.weights.any(axis=0)
+        self._written += len(numbers)
+        return numbers
+
+    def _read(self, slots: np.ndarray) -> Rollout:
+        return tree.map_structure(lambda store: store.take(slots, axis=0).swapaxes(0, 1), self._slots)
+
+    def _own_frames(self, rollout: Rollout) -> Rollout:
+        return rollout._replace(frames=tuple(frames[-self._steps :] for frames in rollout.frames))
+
+    def _lead_in(self, before: Rollout, after: Rollout) -> Rollout:
+        if self._depth:  # Index 0 is the frame of zeros wherever the unroll starts.
+            after = after._replace(
+                states=(after.states[0] + self._steps * (after.states[0] > 0).astype(np.int32),)
+            )
+        joined = tree.map_structure(lambda a, b: np.concatenate([a[: self._steps], b]), before, after)
+        return joined._replace(memory=before.memory)
+
+
+def _available_memory() -> int:
+    available = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # A container may have less than its machine.
+        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return available

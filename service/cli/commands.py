@@ -1,0 +1,155 @@
+"""The subcommands and their arguments."""
+
+import argparse
+import importlib.metadata
+import io
+import json
+import re
+import signal
+import sys
+import textwrap
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import greenroom
+from greenroom.cli import rpc_commands
+from greenroom.cli.flags import BEST_HELP, add_settings, hint
+from greenroom.core import yaml_files
+from greenroom.core.config import SETTINGS
+from greenroom.core.errors import GreenroomError, UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1e-3 is a value, as -0.001 is.
+
+    def error(self, message: str) -> typing.NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    sys.path.append(str(Path.cwd()))  # For --env module:Name-v0 with the module in the working folder.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        known, unknown = _parser().parse_known_args(arguments)
+        for word in unknown:
+            raise UsageError(f"Unknown argument {word!r}.{hint(word)}")
+        options = vars(known)
+        options.pop("command")(**options)
+    except GreenroomError as error:
+        print(f"greenroom: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="greenroom", description=greenroom.__doc__)
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("greenroom"))
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, description: str, takes_run: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=description, description=description, usage=f"%(prog)s {'DIR ' * takes_run}[options]"
+        )
+        added.set_defaults(command=run)
+        if takes_run:
+            added.add_argument("run_dir", metavar="DIR", help="The run folder.")
+        return added
+
+    train = command("train", lambda **options: greenroom.train(**options), "Train a policy.", takes_run=False)
+    config = command("config", _show_config, "Print the settings that train would use.", takes_run=False)
+    for starting in (train, config):
+        starting.epilog = (
+            "Flags win over the file, the file over the preset, and the preset over the defaults here."
+        )
+        starting.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
+        add_settings(starting, SETTINGS)
+
+    resume = command(
+        "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
+    )
+    add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
+    resume.add_argument("--into", metavar="DIR", help="Where DIR is a mirror's URL: the folder to work in.")
+
+    evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="How many. [10, or 1 for a video]")
+    evaluate.add_argument(
+        "--video", nargs="?", const="", metavar="FILE.mp4", help="Record them. [DIR/video.mp4]"
+    )
+    evaluate.add_argument("--best", action="store_true", help=BEST_HELP)
+    evaluate.add_argument(
+        "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
+    )
+    evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
+    add_settings(evaluate, ["seed", "env", "env_kwargs"])
+
+    plot = command(
+        "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
+    )
+    plot.usage = "%(prog)s DIR [DIR ...] [options]"
+    plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="Run folders, or folders of them.")
+    plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf file. [plot.png]")
+
+    export = command("export", _export, "Write a run's policy as a model that needs no Greenroom.")
+    export.add_argument("--format", required=True, choices=("savedmodel", "litert", "onnx"))
+    export.add_argument("--out", required=True, metavar="PATH", help="The new file or folder.")
+    export.add_argument("--best", action="store_true", help=BEST_HELP)
+    export.add_argument(
+        "--no-mask", action="store_false", dest="mask", help="Leave out the input action_mask: all is legal."
+    )
+
+    rpc_commands.add_to(command)
+    command("list", _list, "List the algorithms and their presets.", takes_run=False)
+    command("doctor", _doctor, "Show what TensorFlow and Ray see, and try the GPU.", takes_run=False)
+    return parser
+
+
+def _show_config(**options: Any) -> None:
+    print(yaml_files.render(greenroom.resolve_config(**options).model_dump(mode="json")), end="")
+
+
+def _plot(run_dirs: list[str], **options: Any) -> None:
+    print(f"Wrote {greenroom.plot(*run_dirs, **options)}")
+
+
+def _export(**options: Any) -> None:
+    print(greenroom.export(**options))
+
+
+def _list() -> None:
+    from greenroom.core import algorithms, settings
+
+    print("Algorithms:")
+    for name, entry in algorithms.ALGORITHMS.items():
+        print(f"  {name:8} {entry.summary} (actions: {entry.actions})")
+    print("\nPresets, the later over the earlier:")
+    for rule in settings.rules():
+        print("  " + "; ".join(f"{fact} {', '.join(allowed)}" for fact, allowed in rule["when"].items()))
+        values = " ".join(f"{name}={str(value).replace(' ', '')}" for name, value in rule["set"].items())
+        print(textwrap.fill(values, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
+
+
+def _doctor() -> None:
+    from greenroom.cli import doctor
+
+    doctor.examine()
+
+
+def _evaluate(as_json: bool = False, **options: Any) -> None:
+    if options.get("video") == "":
+        options["video"] = Path(options["run_dir"], "video.mp4")
+    result = greenroom.evaluate(**options)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print(
+            "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
+            "in {episodes} episode(s), of {episode_length:.0f} steps on average.".format(**result)
+        )
+        if "video" in options:
+            print(f"Wrote {options['video']}")

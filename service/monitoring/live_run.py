@@ -1,0 +1,27 @@
+"""What other threads may ask of a run in progress."""
+
+import queue
+import time
+from concurrent.futures import Future
+from typing import Any
+
+
+class LiveRun:
+    def __init__(self) -> None:
+        self.record: dict[str, Any] = {}  # The newest value of each figure in metrics.jsonl.
+        self.recorded_at = time.monotonic()
+        self.is_stop_requested = False
+        self.checkpoint_requests: queue.SimpleQueue[Future] = queue.SimpleQueue()
+
+    def show(self, record: dict[str, Any]) -> None:
+        self.record, self.recorded_at = self.record | record, time.monotonic()
+
+    def checkpoint(self) -> Future:
+        """Resolves to the path of a checkpoint made after this call."""
+        request: Future = Future()
+        self.checkpoint_requests.put(request)
+        return request
+
+    def stop(self) -> None:
+        """The run saves a checkpoint and ends normally."""
+        self.is_stop_requested = True

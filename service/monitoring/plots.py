@@ -1,0 +1,95 @@
+"""Draws the returns and losses of runs. Runs that differ only in their seed share a curve and a band."""
+
+import collections
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from greenroom.core import yaml_files
+from greenroom.core.config import group_of
+from greenroom.core.errors import UsageError, missing_extra
+from greenroom.monitoring.metrics import flattened
+from greenroom.storage.run_folder import RunFolder
+
+POINTS = 300
+Curve = tuple[np.ndarray, np.ndarray]  # steps and values
+
+
+def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
+    """Writes the picture, in the format that its name ends with, and returns its path."""
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
+    except ImportError:
+        raise missing_extra("Plotting", "plot") from None
+    groups = _by_settings([folder for run_dir in run_dirs for folder in _runs_in(Path(run_dir).expanduser())])
+    curves = {label: [_curves(folder) for folder in folders] for label, folders in groups.items()}
+    names = list(dict.fromkeys(name for runs in curves.values() for run in runs for name in run))
+    if not names:
+        raise UsageError("These runs have recorded no return or loss yet.")
+
+    columns = min(len(names), 3)
+    rows = -(-len(names) // columns)
+    figure = Figure((4.5 * columns, 3 * rows + 0.3 * len(groups)), layout="constrained")
+    lines = {}
+    for place, name in enumerate(sorted(names, key=lambda name: name.startswith("loss/")), 1):
+        axes = figure.add_subplot(rows, columns, place, xlabel="steps", sharex=next(iter(figure.axes), None))
+        axes.set_title(name, parse_math=False)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for colour, (label, runs) in enumerate(curves.items()):
+            if found := [run[name] for run in runs if name in run]:
+                steps, values = _aligned(found)
+                marker = "o" if len(steps) == 1 else ""
+                (lines[label],) = axes.plot(steps, np.nanmean(values, axis=0), f"C{colour}{marker}-")
+                band = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+                axes.fill_between(steps, *band, color=f"C{colour}", alpha=0.2, linewidth=0)
+    for text in figure.legend(lines.values(), lines, loc="outside lower center", frameon=False).get_texts():
+        text.set_parse_math(False)
+    try:
+        figure.savefig(out, dpi=100)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot write {out}: {error}") from None
+    return Path(out)
+
+
+def _runs_in(path: Path) -> list[RunFolder]:
+    inside = [RunFolder(file.parent) for file in sorted(path.glob("*/config.yaml"))]
+    runs = [folder for folder in (RunFolder(path), *inside) if folder.checkpoints.is_dir()]
+    return runs or [RunFolder.existing(path)]
+
+
+def _by_settings(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
+    """Labels each run by environment, algorithm, and the settings in which it differs from its like."""
+    configs = [yaml_files.read_mapping(folder.config_file) for folder in folders]
+    groups = collections.defaultdict(list)
+    for folder, config in zip(folders, configs, strict=True):
+        alike = [other for other in configs if all(other[name] == config[name] for name in ("env", "algo"))]
+        differences = [
+            f"{name}={value}"
+            for name, value in config.items()
+            if name != "seed" and group_of(name) != "monitoring" and name != "mirror"
+            if any(other.get(name) != value for other in alike)
+        ]
+        groups[" ".join([config["algo"], config["env"] or "", *differences])].append(folder)
+    return {
+        f"{label} ({len(runs)} runs: mean and range)" if runs[1:] else label: runs
+        for label, runs in groups.items()
+    }
+
+
+def _curves(folder: RunFolder) -> dict[str, Curve]:
+    points = collections.defaultdict(list)
+    for record in folder.history():
+        for name, value in flattened(record).items():
+            if name in ("return_mean", "eval_return") or name.startswith("loss/"):
+                points[name].append((record["env_steps"], value))
+    return {name: (np.array(pairs)[:, 0], np.array(pairs)[:, 1]) for name, pairs in points.items()}
+
+
+def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, Any]:
+    """The curves at the same steps, with NaN beyond each one's ends."""
+    recorded = np.unique(np.concatenate([steps for steps, _ in curves]))
+    shared = recorded[np.unique(np.linspace(0, len(recorded) - 1, POINTS).round().astype(int))]
+    return shared, [np.interp(shared, steps, values, left=np.nan, right=np.nan) for steps, values in curves]

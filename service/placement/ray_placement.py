@@ -1,0 +1,84 @@
+"""Puts the parts of a run on Ray's nodes."""
+
+import contextlib
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+from greenroom.core.messages import Weights
+from greenroom.placement import ray_session
+from greenroom.placement.base import Part, Placement, Role
+from greenroom.placement.ray_hosts import HOSTS, RayPart
+
+INLINE_BYTES = 100_000  # Ray sends less than this inside a call, which is quicker than its object store.
+NODE = "ray.io/node-id"
+_log = logging.getLogger("greenroom")
+
+
+class OnRay(Placement):
+    def __init__(self, config: Config, run_name: str) -> None:
+        self.description = f"on Ray at {config.address}" if config.address else "on a private Ray"
+        self._config, self._run_name = config, run_name
+        with contextlib.ExitStack() as stack:
+            session = (
+                ray_session.cluster(config.address) if config.address else ray_session.private_ray(config)
+            )
+            self.dashboard, self.token = stack.enter_context(session)
+            has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
+            if config.device == "gpu" and not has_gpu:
+                if not config.address:
+                    raise UsageError("device is gpu, but Ray finds no GPU.")
+                _log.warning("The cluster has no GPU. Waiting up to %g s for one.", config.cluster_timeout)
+            self._takes_gpu = config.device == "gpu" or (has_gpu and config.device == "auto")
+            self._own_node = ray.get_runtime_context().get_node_id()
+            self._session = stack.pop_all()
+
+    def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part:
+        name = f"{self._run_name}/{role}" + (f"-{index}" if role == "actor" else "")
+        options = self._scheduling(role)
+        environment = {} if "num_gpus" in options else {"CUDA_VISIBLE_DEVICES": ""}
+        if role == "actor":
+            environment |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+        if role == "gateway":  # In runtime_env, the dashboard would show it.
+            environment["GREENROOM_TOKEN"] = os.environ.get("GREENROOM_TOKEN", "")
+        import_paths = []
+        if not self._config.address:
+            environment["HOME"] = str(Path.home())
+            import_paths = [str(Path(path).resolve()) for path in sys.path]
+        # A namespace of its own frees the name of a part that is being replaced, or that another run has.
+        host: Any = ray.remote(HOSTS[role]).options(
+            name=name, namespace=f"greenroom-{secrets.token_hex(6)}", enable_task_events=False, **options
+        )
+        part = RayPart(name, host.remote(name, environment, import_paths))
+        part.handle.build.remote(ray.cloudpickle.dumps((build, arguments)))
+        return part
+
+    def close(self) -> None:
+        self._session.close()
+
+    @staticmethod
+    def store(weights: Weights) -> Any:
+        """One object for a version, which crosses the network once for each node."""
+        return weights if weights.vector.nbytes < INLINE_BYTES else ray.put(weights)
+
+    def _scheduling(self, role: Role) -> dict[str, Any]:
+        if role == "learner" and self._takes_gpu:
+            return {"num_cpus": 0, "num_gpus": 1}
+        if role != "actor":  # The run cannot outlive the driver's node, so that is the safest place.
+            return {"num_cpus": 0, "label_selector": {NODE: self._own_node}}
+        options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        learners = [node for node in nodes if nodes[node].get("GPU")] if self._takes_gpu else [self._own_node]
+        # Actors leave the learner its cores, unless the other nodes are too small for them.
+        room_elsewhere = sum(nodes[node].get("CPU", 0) for node in nodes.keys() - learners)
+        if learners and room_elsewhere >= self._config.actors:
+            options["label_selector"] = {NODE: f"!in({','.join(learners)})"}
+        return options

@@ -1,0 +1,122 @@
+"""Starts a private Ray that stays on loopback, or joins a cluster."""
+
+import contextlib
+import functools
+import logging
+import os
+import secrets
+import site
+import socket
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+import ray
+from ray._private import ray_constants, services
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+from greenroom.placement import reaper
+
+SECONDS_TO_CONNECT = 10.0
+# Up to this many bytes, a rollout travels inside its call, which is cheaper than the object store.
+LARGEST_INLINE_ROLLOUT = 500_000
+
+Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
+
+
+@contextlib.contextmanager
+def private_ray(config: Config) -> Iterator[Login]:
+    if ray.is_initialized():
+        raise UsageError("This process is already connected to Ray. To train there, pass address='auto'.")
+    with tempfile.TemporaryDirectory(prefix="greenroom-") as home:
+        # Ray asks cloud metadata addresses who hosts it, unless it finds this file in its home.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            "HOME": home,
+            "PYTHONUSERBASE": site.getuserbase(),  # Packages installed under the real home stay importable.
+            "RAY_AUTH_TOKEN": _token(),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # Or the learner would give way to the dashboard.
+            "RAY_max_direct_call_object_size": str(LARGEST_INLINE_ROLLOUT),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
+        }
+        # Ray reads these two when it is imported, which the caller may have done already.
+        constants: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+        not_rays = _descendants()
+        try:
+            with mock.patch.dict(os.environ, environment), mock.patch.multiple(ray_constants, **constants):
+                context = ray.init(
+                    "local",
+                    num_cpus=config.actors + 2,  # Only logical, so that a single core can host every part.
+                    include_dashboard=config.dashboard,
+                    logging_level=logging.ERROR,
+                )
+            with reaper.watching(_descendants() - not_rays, home):
+                yield _address(context), _token()
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextlib.contextmanager
+def cluster(address: str) -> Iterator[Login]:
+    if ray.is_initialized():
+        yield None, None
+        return
+    if address == "local" or "://" in address:
+        raise UsageError(f"address cannot be {address}. On a node of the cluster, give auto or HEAD:PORT.")
+    modules = _users_modules()
+    try:
+        # Ray would knock at a closed port for many minutes.
+        host, _, port = services.canonicalize_bootstrap_address_or_die(address).rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
+        if not services.find_node_ids():
+            raise ValueError("this machine is not a node of the cluster. Join it first, or submit a job.")
+        with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            context = ray.init(
+                address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
+            )
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise UsageError(f"Cannot join Ray at {address}: {error.__cause__ or error}") from None
+    try:
+        yield _address(context), None
+    finally:
+        ray.shutdown()
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
+
+
+def _address(context: ray._private.worker.BaseContext) -> str | None:
+    return f"http://{context.dashboard_url}" if context.dashboard_url else None
+
+
+@functools.cache
+def _token() -> str:
+    """Ray keeps the first token that it reads, so all private Rays of one process share it."""
+    return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+
+
+def _users_modules() -> list[str]:
+    """The imported modules and packages that are not installed, so that other machines lack them."""
+    sources = []
+    for name, module in list(sys.modules.items()):
+        if "." in name or name.startswith("__") or name in ("greenroom", *sys.stdlib_module_names):
+            continue
+        attributes = getattr(module, "__dict__", {})
+        for source in attributes.get("__path__") or filter(None, [attributes.get("__file__")]):
+            if Path(source).exists() and not _is_installed(Path(source)):
+                sources.append(source)
+    return sources
+
+
+def _is_installed(source: Path) -> bool:
+    is_in_packages = not {"site-packages", "dist-packages"}.isdisjoint(source.parts)
+    return is_in_packages or source.is_relative_to(sysconfig.get_path("stdlib"))

@@ -1,0 +1,1 @@
+"""Sees a run through, from the user's settings to its last checkpoint."""

@@ -1,0 +1,134 @@
+"""Keeps a run's work: its checkpoints and its lines of metrics."""
+
+import collections
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+from tensorboardX import SummaryWriter
+
+from greenroom.core.config import Config
+from greenroom.core.errors import RunError
+from greenroom.learner import checkpoints
+from greenroom.monitoring.metrics import flattened
+from greenroom.run.worker_group import WorkerGroup
+from greenroom.storage.mirror import Mirror
+from greenroom.storage.run_folder import RunFolder
+
+SECONDS_BETWEEN_RECORDS = 1.0
+RECORDS_IN_RATE = 5  # An update can take longer than the time between records.
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+MOST_CHECKPOINT_SHARE = 0.02
+MOST_DROPPED_SHARE = 0.25
+
+
+class Recorder:
+    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
+        self._config, self._folder, self._say = config, folder, say
+        self._mirror = Mirror(config.mirror) if config.mirror else None
+        self._events: SummaryWriter | None = None
+        self._told: set[str] = set()
+        self._restarts = {"actor": 0, "server": 0, "learner": 0}
+
+    def begin(self, team: WorkerGroup, env_steps: int) -> None:
+        """Makes the folder one that can be resumed, before any work is done."""
+        self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
+        self._folder.rewind_metrics(env_steps)
+        self._write_checkpoint(team)
+        self._folder.write_config(self._config)
+        self.close()
+        # TensorBoard hides what earlier files hold beyond the purge step, as the rewind does above.
+        self._events = SummaryWriter(
+            str(self._folder.path / "tensorboard"), purge_step=env_steps + 1, flush_secs=5
+        )
+        if self._mirror:
+            self._mirror.upload(self._folder)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
+    def note_lost(self, team: WorkerGroup) -> None:
+        for role, count in (team.restarts | {"learner": 1}).items():
+            self._restarts[role] += count
+
+    @property
+    def is_record_due(self) -> bool:
+        return time.monotonic() >= self._marks[-1][0] + SECONDS_BETWEEN_RECORDS
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        return time.monotonic() >= self._next_checkpoint
+
+    def record(self, team: WorkerGroup, eval_return: float | None = None) -> dict[str, Any]:
+        report = team.learner.ask("report")
+        now, (then, steps_then) = time.monotonic(), self._marks[0]
+        self._marks.append((now, report["env_steps"]))
+        team.slowest_rollout_seconds = report.pop("slowest_rollout_seconds")
+        if source := report.pop("last_bad_step"):
+            self._say_once(
+                "bad", f"A NaN or infinite observation or reward came from {source}. Such steps are left out."
+            )
+        if report["updates"] > 10 and report["dropped_steps"] > MOST_DROPPED_SHARE * report["env_steps"]:
+            self._say_once(
+                "stale",
+                "Many steps are older than --lag allows, and are left out. Raise --lag or --num-envs.",
+            )
+        record = {
+            "time_s": _process_age(),
+            **report,
+            "steps_per_second": (report["env_steps"] - steps_then) / (now - then),
+            "live_actors": team.live_actors,
+            "target_actors": self._config.actors,
+            "restarts": {role: count + team.restarts.get(role, 0) for role, count in self._restarts.items()},
+            "checkpoint_age_seconds": now - self._last_checkpoint,
+            "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,
+        }
+        if eval_return is not None:
+            record["eval_return"] = eval_return
+        self._folder.append_metrics(record)
+        if self._events:
+            for name, value in flattened(record).items():
+                self._events.add_scalar(name, value, record["env_steps"])
+        return record
+
+    def save(self, team: WorkerGroup) -> Path:
+        path = self._write_checkpoint(team)
+        if self._mirror:
+            self._mirror.upload_soon(self._folder)
+        return path
+
+    def finish(self, team: WorkerGroup) -> dict[str, Any]:
+        team.learner.ask("stop")
+        self._write_checkpoint(team)
+        record = self.record(team)
+        if self._mirror:
+            self._mirror.upload(self._folder)
+        return record
+
+    def _say_once(self, topic: str, text: str) -> None:
+        if topic not in self._told:
+            self._told.add(topic)
+            self._say(text)
+
+    def _write_checkpoint(self, team: WorkerGroup) -> Path:
+        checkpoint = team.learner.ask("checkpoint")
+        began = time.monotonic()  # The wait for updates in progress is no cost of saving.
+        try:
+            path = checkpoints.write(self._folder.checkpoints, checkpoint)
+        except OSError as error:
+            raise RunError(f"Cannot write a checkpoint in {self._folder.path}: {error.strerror}.") from None
+        self._last_checkpoint = time.monotonic()
+        affordable = max(SECONDS_BETWEEN_CHECKPOINTS, (self._last_checkpoint - began) / MOST_CHECKPOINT_SHARE)
+        self._next_checkpoint = self._last_checkpoint + (self._config.checkpoint_seconds or affordable)
+        return path
+
+
+def _process_age() -> float:
+    started = psutil.Process().create_time()
+    if sys.platform == "linux":  # There the time of boot is in whole seconds, so it is kept out of the sum.
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - (started - psutil.boot_time())
+    return time.time() - started

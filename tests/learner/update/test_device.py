@@ -1,0 +1,104 @@
+"""What the learner does for a GPU, tried on a second logical CPU."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from rigs import Rig
+
+import greenroom
+from greenroom.learner import learner
+from greenroom.learner.layers.convolutions import Convolution
+
+
+def test_placement_and_staging(tmp_path):
+    # Logical devices can be made only before TensorFlow starts, so this file runs as a program.
+    result = subprocess.run(
+        [sys.executable, __file__, tmp_path], capture_output=True, text=True, env=_with_tests_importable()
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(("env", "algo"), [("envs:Lamps-v0", "ppo"), ("envs:Reaching-v0", "ddpg")])
+def test_bfloat16_learns_and_acts_in_float32(train, env, algo):
+    sizes = {"steps": 8000, "hidden": [32], "learning_rate": 0.003, "num_envs": 16, "discount": 0.5}
+    sizes |= {"unroll_length": 16} if algo == "ppo" else {"replay_start": 500, "replay_ratio": 16}
+    result = train(env, algo=algo, precision="bfloat16", **sizes)
+    assert greenroom.evaluate(result.run_dir, episodes=50)["return_mean"] >= 3.6
+
+
+def test_a_bfloat16_update_is_near_the_float32_one_but_not_it():
+    rigs = [
+        Rig("CartPole-v1", precision=precision, epochs=1, minibatches=1)
+        for precision in ("float32", "bfloat16")
+    ]
+    rollout = rigs[0].collect().rollout
+    exact, rough = (rig.update(rollout)["gradient_norm"] for rig in rigs)
+    assert exact != rough == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("mixed_bfloat16", 0.02)])
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance, is_planar):
+    images, layer = tf.random.stateless_uniform([2, 39, 42, 3], [0, 0]), Convolution(32, 8, 4, dtype=dtype)
+    layer.is_planar = is_planar
+    by_blocks = tf.cast(layer(images), tf.float32)
+    plain = tf.nn.conv2d(images, layer.get_weights()[0], 4, "VALID")
+    np.testing.assert_allclose(by_blocks, plain, atol=tolerance)
+
+
+def _with_tests_importable():
+    return os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+
+
+def check_on_a_second_device(folder):
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    common = {
+        "serial": True,
+        "metrics_port": 0,
+        "actors": 2,
+        "steps": 8000,
+        "hidden": [16],
+        "learning_rate": 0.01,
+    }
+    on_host = greenroom.train("envs:Matching-v0", run_dir=folder / "host", unroll_length=8, **common)
+
+    learner._choose_device = lambda config: "CPU:1"
+    update, stage = learner.Learner.update, learner.Learner.stage
+    is_updating, staged_meanwhile = threading.Event(), threading.Event()
+
+    def watched_update(self, rollout, *arguments):
+        assert all(
+            array.device.endswith("CPU:1") for array in (*rollout.states, *tf.nest.flatten(self._state))
+        )
+        is_updating.set()
+        staged_meanwhile.wait(0.05)
+        result = update(self, rollout, *arguments)
+        is_updating.clear()
+        assert self.function.experimental_get_tracing_count() == 1 and self.function._jit_compile
+        return result
+
+    def watched_stage(self, rollout):
+        if is_updating.wait(0.001):
+            staged_meanwhile.set()
+        return stage(self, rollout)
+
+    learner.Learner.update, learner.Learner.stage = watched_update, watched_stage
+    staged = greenroom.train("envs:Matching-v0", run_dir=folder / "staged", unroll_length=8, **common)
+    assert staged_meanwhile.is_set()
+    np.testing.assert_array_equal(staged.policy.weights.vector, on_host.policy.weights.vector)
+
+    staged_meanwhile.clear()
+    replayed = greenroom.train("envs:Matching-v0", algo="dqn", run_dir=folder / "dqn", discount=0.5, **common)
+    assert staged_meanwhile.is_set()
+    assert greenroom.evaluate(replayed.run_dir, episodes=50)["return_mean"] >= 3.9
+
+
+if __name__ == "__main__":
+    check_on_a_second_device(Path(sys.argv[1]))
