@@ -58,7 +58,8 @@ class SimulatorsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Simulate(self, request_iterator, context):
-        """One reply for each request. When the stream ends, however it does, its episodes count as truncated.
+        """One reply for each request. When the stream ends, however it does, its steps are trained on, but its
+        unfinished episodes are not counted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -351,7 +352,8 @@ class Actors:
 
 
 class ControlStub:
-    """Every run serves this on the address under "control" in its endpoints.json.
+    """Every run serves this on the address under "control" in its endpoints.json. Calls need the token:
+    GREENROOM_TOKEN if the run had it, else the one in the run folder's file control-token.
     """
 
     def __init__(self, channel):
@@ -378,7 +380,8 @@ class ControlStub:
 
 
 class ControlServicer:
-    """Every run serves this on the address under "control" in its endpoints.json.
+    """Every run serves this on the address under "control" in its endpoints.json. Calls need the token:
+    GREENROOM_TOKEN if the run had it, else the one in the run folder's file control-token.
     """
 
     def GetStatus(self, request, context):
@@ -428,7 +431,8 @@ def add_ControlServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Control:
-    """Every run serves this on the address under "control" in its endpoints.json.
+    """Every run serves this on the address under "control" in its endpoints.json. Calls need the token:
+    GREENROOM_TOKEN if the run had it, else the one in the run folder's file control-token.
     """
 
     @staticmethod

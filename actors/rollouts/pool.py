@@ -10,7 +10,7 @@ import tree
 from greenroom.core.config import Config
 from greenroom.core.rollout import Episodes, Fragment, Rollout, join
 
-NO_GENERATION = -1  # The learner counts a fragment that answers no order as dropped.
+NO_GENERATION = -1  # The learner counts a fragment that answers no sample request as dropped.
 
 
 class Unroll(NamedTuple):
@@ -35,7 +35,7 @@ class Pool:
         self._waiting: collections.deque[Piece] = collections.deque()
         self._columns = 0  # In all that waits.
         self._episodes: list[Episodes] = []
-        self._generation, self._orders, self._at_learner = NO_GENERATION, 0, 0
+        self._generation, self._requests, self._at_learner = NO_GENERATION, 0, 0
         self._number = 0
         self._continuation: list[tuple] | None = None  # The pieces that would go on from the last fragment.
         self.version = 0
@@ -46,30 +46,35 @@ class Pool:
         return self._columns < self._width and self._at_learner <= self._lag
 
     def order(self, generation: int) -> None:
-        if generation != self._generation:  # The learner has given up the earlier orders.
-            self._generation, self._orders, self._at_learner = generation, 0, 0
-        self._orders += 1
+        if generation != self._generation:  # The learner has given up the earlier sample requests.
+            self._generation, self._requests, self._at_learner = generation, 0, 0
+        self._requests += 1
         self._at_learner = max(self._at_learner - 1, 0)
-        self._fill_orders()
+        self._answer_requests()
 
     def add(self, unroll: Unroll) -> bool:
         """Returns whether it is fresh enough. Its episodes count either way, or long ones would be missed."""
-        self._episodes.append(unroll.episodes)
+        if len(unroll.episodes.lengths):
+            self._episodes.append(unroll.episodes)
         piece = Piece(unroll, np.flatnonzero(unroll.rollout.weights.any(axis=0)))
         if self._is_stale(piece):
             self._drop([piece])
             return False
         if len(piece.columns):
+            if (
+                len(piece.columns) < unroll.rollout.weights.shape[1]
+            ):  # Or one column could keep thousands alive.
+                piece = Piece(unroll._replace(rollout=_cut(piece), place=None), np.arange(len(piece.columns)))
             self._waiting.append(piece)
             self._columns += len(piece.columns)
-            self._fill_orders()
+            self._answer_requests()
         return True
 
     def _is_stale(self, piece: Piece, updates_ahead: int = 0) -> bool:
         return self.version + updates_ahead - piece.unroll.version > self._lag
 
-    def _fill_orders(self) -> None:
-        while self._orders and self._columns >= self._width:
+    def _answer_requests(self) -> None:
+        while self._requests and self._columns >= self._width:
             # A fragment is as old as its oldest column, so one slow client could spoil the others' steps.
             if stale := [piece for piece in self._waiting if self._is_stale(piece, self._at_learner)]:
                 self._drop(stale)
@@ -78,7 +83,7 @@ class Pool:
                     piece for piece in self._waiting if not self._is_stale(piece, self._at_learner)
                 )
                 continue
-            self._orders -= 1
+            self._requests -= 1
             self._at_learner += 1
             self._deliver(self._take_fragment(), self._generation)
 

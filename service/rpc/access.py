@@ -26,7 +26,7 @@ class Access(NamedTuple):
     def check(self) -> None:
         if not 0 <= self.port <= 65535:
             raise UsageError(f"The port cannot be {self.port}: it must be from 0 to 65535.")
-        if not authorization() and not _is_loopback(self.host):
+        if not given_token() and not _is_loopback(self.host):
             raise UsageError(
                 f"Listening on {self.host!r} lets other machines in, so it needs a token. "
                 f"Set {TOKEN_VARIABLE}, as in: export {TOKEN_VARIABLE}=$(openssl rand -hex 32)"
@@ -63,12 +63,12 @@ def check_access(config: Config) -> None:
         raise UsageError("grpc_host, tls_certificate and tls_key do nothing without grpc_port.")
 
 
-def authorization() -> str | None:
-    """The `authorization` metadata that calls must carry, if a token is set."""
+def given_token() -> str:
+    """Empty if none is set."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"{TOKEN_VARIABLE} must be printable ASCII, or no client could send it.")
-    return f"Bearer {token}" if token else None
+    return token
 
 
 def _is_loopback(host: str) -> bool:

@@ -23,7 +23,7 @@ class Exchange:
         self._news = asyncio.Event()
 
     def hear(self, weights: Weights, generation: int | None) -> None:
-        """Takes the newest weights, and with a generation an order for a fragment."""
+        """Takes the newest weights, and with a generation a sample request."""
         if not self.has_weights or weights.version != self.pool.version:
             self.policy.weights, self.pool.version, self.has_weights = weights, weights.version, True
         if generation is not None:

@@ -6,10 +6,9 @@ Every handler of a process runs in that one thread, so none of them needs a lock
 import asyncio
 import contextlib
 import functools
-import hmac
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import grpc
@@ -21,7 +20,9 @@ from grpc_reflection.v1alpha import reflection
 from greenroom.core.errors import UsageError
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.protos import greenroom_pb2 as pb
-from greenroom.rpc.access import TOKEN_VARIABLE, Access, authorization
+from greenroom.rpc.access import Access, given_token
+from greenroom.rpc.limits import MOST_CALLS, Share, TooLarge
+from greenroom.rpc.token_check import TokenCheck
 
 MOST_MESSAGE_BYTES = 256 * 2**20  # 128 steps of 64 Atari games are 222 MiB.
 OPTIONS = {
@@ -31,7 +32,19 @@ OPTIONS = {
     "grpc.keepalive_time_ms": 30_000,
     "grpc.keepalive_timeout_ms": 30_000,
     "grpc.http2.max_pings_without_data": 0,
+    # What a call can send before its handler reads. By default that starts at 4 MiB and grows.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 2**14,
 }
+# gRPC cancels some calls once 1,000 wait to be accepted. With a token, that bounds what strangers cost.
+BURST_OPTIONS = dict.fromkeys(
+    ["grpc.server.max_pending_requests", "grpc.server.max_pending_requests_hard_limit"], MOST_CALLS
+)
+# Where no call lasts, those beyond 128 wait in the client, at no cost to the server. gRPC's overload
+# protection would refuse some of them instead.
+UNARY_OPTIONS = {"grpc.max_concurrent_streams": 128, "grpc.http.overload_protection": 0}
+PARALLEL_PUSHES = 2  # A message's size is known only once it is read, so rollouts take turns.
+SECONDS_IN_A_TURN = 5.0  # Then a stalled client holds up the others no longer.
 
 Result = TypeVar("Result")
 
@@ -42,10 +55,6 @@ class OutOfOrder(UsageError):
 
 class UnknownVersion(UsageError):
     """A request names weights that the run has not published."""
-
-
-class TooLarge(UsageError):
-    """A request is over a stated limit."""
 
 
 CODES = {
@@ -61,21 +70,22 @@ class Server:
     A method takes a request, or an iterator of them, and returns or yields replies. It refuses by UsageError.
     """
 
-    def __init__(self, services: Sequence[Any], access: Access) -> None:
+    def __init__(self, services: Sequence[Any], access: Access, token: str = "") -> None:
         access.check()
-        self.address = run(self._start(services, access))
+        self.address = run(self._start(services, access, token or given_token()))
 
     def close(self, grace_seconds: float | None = None) -> None:
         run(self._server.stop(grace_seconds))
 
-    async def _start(self, services: Sequence[Any], access: Access) -> str:
-        expected = authorization()
+    async def _start(self, services: Sequence[Any], access: Access, token: str) -> str:
+        descriptors = [pb.DESCRIPTOR.services_by_name[type(service).__name__] for service in services]
+        has_streams = any(method.server_streaming for each in descriptors for method in each.methods)
+        options = OPTIONS | ({} if has_streams else UNARY_OPTIONS) | ({} if token else BURST_OPTIONS)
         self._server = grpc.aio.server(
-            interceptors=[TokenCheck(expected)] if expected else [], options=list(OPTIONS.items())
+            interceptors=[TokenCheck(token)] if token else [], options=list(options.items())
         )
         checker, names = health.aio.HealthServicer(), []
-        for service in services:
-            descriptor = pb.DESCRIPTOR.services_by_name[type(service).__name__]
+        for service, descriptor in zip(services, descriptors, strict=True):
             handlers = {method.name: _handler(method, service) for method in descriptor.methods}
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
@@ -97,26 +107,6 @@ class Server:
                 return self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
             return self._server.add_insecure_port(address)
         raise UsageError(f"Cannot listen on {address}: the port is in use, or the host is not this machine.")
-
-
-class TokenCheck(grpc.aio.ServerInterceptor):
-    """Health stays open, since a probe cannot keep a secret."""
-
-    def __init__(self, expected: str) -> None:
-        self._expected = expected.encode()
-
-    async def intercept_service(self, continuation: Callable, call: Any) -> Any:
-        given = dict(call.invocation_metadata).get("authorization", "").encode()
-        if hmac.compare_digest(given, self._expected) or call.method.startswith(f"/{health.SERVICE_NAME}/"):
-            return await continuation(call)
-        return grpc.stream_stream_rpc_method_handler(self._refuse)  # As a stream, no request is read.
-
-    @staticmethod
-    async def _refuse(requests: Any, context: Any) -> None:
-        await context.abort(
-            grpc.StatusCode.UNAUTHENTICATED,
-            f"The metadata authorization must be 'Bearer ' and then the server's {TOKEN_VARIABLE}.",
-        )
 
 
 def loop() -> asyncio.AbstractEventLoop:
@@ -143,39 +133,62 @@ def _handler(method: Any, service: Any) -> grpc.RpcMethodHandler:
         message_factory.GetMessageClass(method.input_type),
     )
 
-    def parse(data: bytes) -> Any:
+    turns = asyncio.Semaphore(PARALLEL_PUSHES)
+
+    async def read(context: Any, share: Share) -> Any:
+        if (data := await context.read()) is grpc.aio.EOF:
+            return None
+        share.cover(2 * len(data))  # The message, and the arrays made from it.
         try:
             return request_class.FromString(data)
         except DecodeError:
             raise UsageError(f"The request is not a {method.input_type.full_name}.") from None
 
-    async def requests(context: Any) -> AsyncIterator[Any]:
-        while (data := await context.read()) is not grpc.aio.EOF:
-            yield parse(data)
+    async def requests(context: Any, share: Share) -> AsyncIterator[Any]:
+        while (request := await read(context, share)) is not None:
+            yield request
 
-    async def handle(data: Any, context: Any) -> bytes | None:
+    async def only_request(context: Any, share: Share) -> Any:
+        with contextlib.ExitStack() as turn:
+            if request_class is pb.Rollout:
+                await turns.acquire()
+                turn.callback(turns.release)
+                turn.callback(loop().call_later(SECONDS_IN_A_TURN, turn.close).cancel)
+            if (request := await read(context, share)) is None:
+                raise UsageError("The call holds no request.")
+        return request
+
+    async def handle(_: Any, context: Any) -> bytes | None:
         try:
-            answer = function(requests(context) if method.client_streaming else parse(data))
-            if not method.server_streaming:
-                return (await answer).SerializeToString()
-            async with contextlib.aclosing(answer):
-                async for reply in answer:
-                    if not await _written(reply, context):
-                        break
+            with Share() as share:
+                answer = function(
+                    requests(context, share)
+                    if method.client_streaming
+                    else await only_request(context, share)
+                )
+                if not method.server_streaming:
+                    return (await answer).SerializeToString()
+                async with contextlib.aclosing(answer):
+                    async for reply in answer:
+                        if not await _written(reply.SerializeToString(), context, share):
+                            break
+                return None
         except UsageError as error:
-            await context.abort(CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error))
-        return None
+            refusal = CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error)
+        # Outside the except clause, or gRPC would keep the error, and through its traceback the request.
+        return await context.abort(*refusal)
 
-    kinds = (
-        "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
-    )
-    return getattr(grpc, "{}_{}_rpc_method_handler".format(*kinds))(handle)
+    # Always as a stream of requests, so that a call can be refused before its message is read.
+    if method.server_streaming:
+        return grpc.stream_stream_rpc_method_handler(handle)
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
-async def _written(reply: Any, context: Any) -> bool:
+async def _written(reply: bytes, context: Any, share: Share) -> bool:
     """False if the client has gone, which gRPC would log as a fault of the server."""
+    share.cover(len(reply))
     try:
-        await context.write(reply.SerializeToString())
+        await context.write(reply)
     except grpc.aio.InternalError:
         return False
     return True

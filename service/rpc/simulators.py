@@ -1,15 +1,19 @@
 """The service for outside simulators: the run acts for them, and learns from what happens."""
 
+import contextlib
 import itertools
 from collections.abc import AsyncIterator
 
 import numpy as np
+import tree
 
 from greenroom.actors.randomness import draw_noise, spread_epsilon
 from greenroom.actors.rollouts.pool import Unroll
 from greenroom.actors.rollouts.unrolls import Step, Unroller
-from greenroom.core.rollout import Episodes
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import blank
 from greenroom.protos import greenroom_pb2 as pb
+from greenroom.rpc import limits
 from greenroom.rpc.exchange import Exchange, Service
 from greenroom.rpc.inference import Batcher
 from greenroom.rpc.server import OutOfOrder
@@ -29,9 +33,12 @@ class Stream(Unroller):
 
     def hand_in(self) -> None:
         rollout, episodes, _ = self.finish()
-        # Padding, and a stream that ends just after a reset, end episodes that never took a step.
-        episodes = Episodes(*(array[episodes.lengths > 0] for array in episodes))
         self._pool.add(Unroll(rollout, self.version, episodes, (self._identity, next(self._unrolls))))
+
+    def abandon(self) -> None:
+        """The steps so far are trained on. The episodes in progress never end, so they do not count."""
+        self.truncate()
+        self.hand_in()
 
 
 class Simulators(Service):
@@ -39,17 +46,23 @@ class Simulators(Service):
         super().__init__(exchange)
         self._batcher, self._random = Batcher(exchange.policy), random
         self._envs_so_far = 0
+        spec, config = exchange.spec, exchange.config
+        column = blank(spec, config.unroll_length, 1, Heads(config, spec).count, exchange.graph.memory_size)
+        raw_rewards = 8 * config.unroll_length * len(spec.components)
+        self._bytes_per_env = sum(array.nbytes for array in tree.flatten(column)) + raw_rewards
 
     async def Simulate(self, requests: AsyncIterator[pb.SimulateRequest]) -> AsyncIterator[pb.SimulateReply]:
         exchange, config, steps = self._exchange, self._exchange.config, itertools.count()
         stream: Stream | None = None
-        try:
+        with contextlib.ExitStack() as on_exit:
             async for request in requests:
                 if request.step != (expected := next(steps)):
                     raise OutOfOrder(f"step is {request.step}, but the stream's next is {expected}.")
                 step = self._read(request, stream.latest if stream else None)
                 if stream is None:
+                    on_exit.enter_context(limits.memory.holding(len(step.ended) * self._bytes_per_env))
                     stream = Stream(exchange, step, self._envs_so_far)
+                    on_exit.callback(stream.abandon)
                     self._envs_so_far += stream.width
                 else:
                     stream.observe(step)
@@ -68,10 +81,6 @@ class Simulators(Service):
                 reply = pb.SimulateReply(version=decision.version)
                 self._wire.write_actions(decision.env_actions, reply)
                 yield reply
-        finally:
-            if stream:
-                stream.truncate()
-                stream.hand_in()
 
     def _read(self, request: pb.SimulateRequest, before: Step | None) -> Step:
         """Checks the whole request before any of it is recorded."""

@@ -48,7 +48,7 @@ def test_rewards_are_clipped_for_training_only_and_reach_every_head():
 
 
 @pytest.mark.parametrize("way", ["leave", "cancel", "bad request"])
-def test_an_abandoned_episode_is_truncated(way):
+def test_an_abandoned_episode_is_trained_on_but_not_counted(way):
     with Rig() as rig:
         client = Client(rig)
         client.count(2, width=2)
@@ -62,10 +62,10 @@ def test_an_abandoned_episode_is_truncated(way):
     assert column(fragment, 0) == [0, 1, 2, 0, 0]
     assert fragment.rollout.weights.T.tolist() == [[1, 1, 0, 0]] * 2
     assert fragment.rollout.discounts[:2].T.tolist() == [[1, 1], [1, 0]]
-    assert fragment.episodes.returns.tolist() == [[2], [2]]
+    assert fragment.episodes.returns.tolist() == [[2]] and fragment.episodes.columns.tolist() == [1]
 
 
-def test_a_client_that_leaves_between_unrolls_adds_its_episode_but_no_padding():
+def test_a_client_that_leaves_between_unrolls_adds_no_episode_and_no_padding():
     with Rig() as rig:
         for first, times in ((0, STEPS + 1), (50, 1), (100, STEPS + 1)):
             client = Client(rig)
@@ -73,7 +73,7 @@ def test_a_client_that_leaves_between_unrolls_adds_its_episode_but_no_padding():
             client.leave()
         fragment = rig.fragment()
     assert [column(fragment, 0)[0], column(fragment, 1)[0]] == [0, 100]
-    assert fragment.episodes.lengths.tolist() == [STEPS]
+    assert fragment.episodes.lengths.tolist() == []
 
 
 def test_a_stalled_client_delays_no_other_and_its_stale_steps_spoil_no_fragment():
@@ -106,7 +106,7 @@ def test_a_column_that_goes_stale_while_it_waits_is_left_out():
     )
 
 
-def test_without_an_order_clients_wait_and_orders_that_were_given_up_are_void():
+def test_without_a_sample_request_clients_wait_and_requests_that_were_given_up_are_void():
     with Rig(orders=0) as rig, concurrent.futures.ThreadPoolExecutor() as threads:
         client = Client(rig)
         client.count(STEPS, width=2)
