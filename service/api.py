@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.run import jobs
 from greenroom.run.supervisor import Supervisor
 from greenroom.run.workers import Job
+from greenroom.storage.metrics_file import Snapshot
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
 
@@ -22,7 +24,12 @@ from greenroom.storage.run_folder import RunFolder
 class Result:
     run_dir: Path
     outcome: str  # "steps", "return" or "stopped"
-    history: list[dict[str, Any]] = dataclasses.field(repr=False)  # the lines of metrics.jsonl
+    _read_history: Callable[[], list[dict[str, Any]]] = dataclasses.field(repr=False, compare=False)
+
+    @functools.cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl when the run ended."""
+        return self._read_history()
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -47,10 +54,10 @@ def train(env: Any = None, *, config: str | Path | None = None, **overrides: Any
         if mirror and is_mirrored:
             mirror.download(folder)
         if not folder.holds_run():
-            return _supervise(job, folder, None)
+            return _supervise(job, folder, None, mirror)
         if not settings.auto_resume:
             raise UsageError(f"{folder.path} already holds a run. Resume it, or choose another run_dir.")
-        return _go_on(folder, given)
+        return _go_on(folder, given, mirror)
 
 
 def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: Any) -> Result:
@@ -67,7 +74,7 @@ def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: 
         if mirror:
             mirror.download(folder)
             given.setdefault("mirror", mirror.url)
-        return _go_on(folder, given)
+        return _go_on(folder, given, mirror)
 
 
 def resolve_config(env: Any = None, *, config: str | Path | None = None, **overrides: Any) -> Config:
@@ -80,20 +87,27 @@ def _given(env: Any, file: str | Path | None, overrides: dict[str, Any]) -> dict
     return from_file | canonical(overrides | ({} if env is None else {"env": env}))
 
 
-def _go_on(folder: RunFolder, given: dict[str, Any]) -> Result:
+def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None) -> Result:
     checkpoint = folder.latest_checkpoint()
     edited = canonical(yaml_files.read_mapping(folder.config_file)) if folder.config_file.exists() else {}
     job = jobs.resumed(checkpoint, edited | given)
     config, done = job.config, checkpoint.progress["env_steps"]
     if done >= config.steps and given.get("auto_resume"):
-        return Result(folder.path, "steps", folder.history())
+        return Result(folder.path, "steps", Snapshot(folder.metrics))
     if done >= config.steps:
         raise UsageError(f"The run has done {done:,} steps. To go on, give a larger total with --steps.")
-    if config.mirror and config.mirror != checkpoint.config["mirror"] and Mirror(config.mirror).holds_run():
-        raise UsageError(f"{config.mirror} already holds a run. Choose another mirror.")
-    return _supervise(job, folder, checkpoint)
+    if not mirror or mirror.url != config.mirror:
+        mirror = Mirror(config.mirror) if config.mirror else None
+    if mirror and not given.get("mirror") and not mirror.holds_same_run(folder):
+        raise UsageError(
+            f"The folder's mirror, {mirror.url}, does not hold this run. Name a mirror with --mirror, "
+            "or go on without one by --mirror ''."
+        )
+    return _supervise(job, folder, checkpoint, mirror)
 
 
-def _supervise(job: Job, folder: RunFolder, checkpoint: Checkpoint | None) -> Result:
-    outcome = Supervisor(job, folder).run(checkpoint)
-    return Result(folder.path, outcome, folder.history())
+def _supervise(job: Job, folder: RunFolder, checkpoint: Checkpoint | None, mirror: Mirror | None) -> Result:
+    if mirror:
+        mirror.claim(folder)
+    outcome = Supervisor(job, folder, mirror).run(checkpoint)
+    return Result(folder.path, outcome, Snapshot(folder.metrics))

@@ -1,6 +1,8 @@
 """`greenroom status`, `checkpoint` and `stop`: finds a folder's live run, and calls its control service."""
 
+import contextlib
 import json
+import re
 import time
 from typing import Any
 
@@ -10,22 +12,28 @@ from greenroom.core.errors import RunError, UsageError
 from greenroom.monitoring.display import return_text
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.protos.greenroom_pb2_grpc import ControlStub
-from greenroom.rpc.access import TOKEN_VARIABLE, authorization
+from greenroom.rpc.access import LOOPBACK, TOKEN_VARIABLE, given_token
 from greenroom.storage.run_folder import RunFolder
 
 SECONDS_FOR_AN_ANSWER = 10.0
 SECONDS_BETWEEN_POLLS = 0.1
 
 
+class Refused(UsageError):
+    """The caller does not have the run's token."""
+
+
 def status(run_dir: str, as_json: bool = False) -> None:
     folder = RunFolder.existing(run_dir)
+    state, record = "not running", {}
     if _is_live(folder):
-        reply = _call(folder, "GetStatus", pb.GetStatusRequest())
-        state, record = "stopping" if reply.stopping else "running", json.loads(reply.metrics_json)
-    else:
-        state, record = "not running", {}
-    # A run has no figures of its own for its first second.
-    record = {"env_steps": 0, "updates": 0, "return_mean": None} | (record or [{}, *folder.history()][-1])
+        try:
+            reply = _call(folder, "GetStatus", pb.GetStatusRequest())
+            state, record = "stopping" if reply.stopping else "running", json.loads(reply.metrics_json)
+        except Refused:
+            state = "running"
+    # A run has no metrics of its own for its first second.
+    record = {"env_steps": 0, "updates": 0, "return_mean": None} | (record or folder.metrics.last())
     if as_json:
         print(json.dumps({"state": state, **record}))
         return
@@ -60,18 +68,30 @@ def _is_locked(folder: RunFolder) -> bool:
         return True
 
 
+def _control_address(folder: RunFolder) -> str:
+    """The folder may be someone else's, and must not have a token sent to another machine."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        address = json.loads(folder.endpoints_file.read_text())["control"]
+        if re.fullmatch(re.escape(LOOPBACK) + ":[0-9]+", address):
+            return address
+    raise UsageError(f"{folder.endpoints_file} names no control port on {LOOPBACK}.")
+
+
 def _call(folder: RunFolder, method: str, request: Any, timeout: float | None = SECONDS_FOR_AN_ANSWER) -> Any:
     if not _is_live(folder):
         raise UsageError(f"No run is live in {folder.path}.")
-    address = json.loads(folder.endpoints_file.read_text())["control"]
-    metadata = [("authorization", value)] if (value := authorization()) else []
+    address = _control_address(folder)
+    metadata = [
+        ("authorization", f"Bearer {folder.read_word(folder.control_token_file.name) or given_token()}")
+    ]
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             return getattr(ControlStub(channel), method)(request, timeout=timeout, metadata=metadata)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                raise UsageError(
-                    f"The run was started with a token. Set the same {TOKEN_VARIABLE}."
+                raise Refused(
+                    "Only the user who started the run may do this. "
+                    f"Set the same {TOKEN_VARIABLE}, if it had one."
                 ) from None
             raise RunError(
                 f"The run gave no answer at {address} ({error.code().name}). "

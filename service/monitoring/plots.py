@@ -80,12 +80,24 @@ def _by_settings(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
 
 
 def _curves(folder: RunFolder) -> dict[str, Curve]:
-    points = collections.defaultdict(list)
-    for record in folder.history():
+    """Each keeps every n-th of its points and the last, and doubles n whenever that makes too many."""
+    points: dict[str, list[tuple[int, float]]] = collections.defaultdict(list)
+    counts: collections.Counter[str] = collections.Counter()
+    strides: dict[str, int] = collections.defaultdict(lambda: 1)
+    last = {}
+    for record in folder.metrics:
         for name, value in flattened(record).items():
-            if name in ("return_mean", "eval_return") or name.startswith("loss/"):
-                points[name].append((record["env_steps"], value))
-    return {name: (np.array(pairs)[:, 0], np.array(pairs)[:, 1]) for name, pairs in points.items()}
+            if (name in ("return_mean", "eval_return") or name.startswith("loss/")) and isinstance(
+                value, int | float
+            ):
+                last[name] = (record["env_steps"], value)
+                if counts[name] % strides[name] == 0:
+                    points[name].append(last[name])
+                counts[name] += 1
+                if len(points[name]) > 4 * POINTS:
+                    points[name], strides[name] = points[name][::2], 2 * strides[name]
+    curves = {name: np.array([*pairs, last[name]], float) for name, pairs in points.items()}
+    return {name: (curve[:, 0], curve[:, 1]) for name, curve in curves.items()}
 
 
 def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, Any]:

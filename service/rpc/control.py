@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import json
+import secrets
 from collections.abc import Iterator
 
 from greenroom.core.config import Config
 from greenroom.monitoring.live_run import LiveRun
 from greenroom.protos import greenroom_pb2 as pb
-from greenroom.rpc.access import Access, check_access
+from greenroom.rpc.access import Access, check_access, given_token
 from greenroom.rpc.server import Server
+from greenroom.storage.run_folder import RunFolder
 
 SECONDS_FOR_LAST_REPLIES = 0.5
 
@@ -41,10 +43,14 @@ class Control:
 
 
 @contextlib.contextmanager
-def serving(live_run: LiveRun, config: Config) -> Iterator[str]:
+def serving(live_run: LiveRun, config: Config, folder: RunFolder) -> Iterator[str]:
     """Yields the address. It stays on loopback, so that a simulator elsewhere cannot stop the run."""
     check_access(config)
-    server = Server([Control(live_run, config)], Access())
+    folder.withdraw_endpoints()  # A killed run's token would be sent in place of the user's.
+    if not (token := given_token()):  # Every user of the machine can reach loopback.
+        token = secrets.token_hex(32)
+        folder.write(folder.control_token_file.name, token.encode())
+    server = Server([Control(live_run, config)], Access(), token)
     try:
         yield server.address
     finally:

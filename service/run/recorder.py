@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from tensorboardX import SummaryWriter
 
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.learner import checkpoints
-from greenroom.monitoring.metrics import flattened
+from greenroom.monitoring.tensorboard import EventFile
 from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
@@ -26,30 +25,23 @@ MOST_DROPPED_SHARE = 0.25
 
 
 class Recorder:
-    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: Config, folder: RunFolder, mirror: Mirror | None, say: Callable[[str], None]
+    ) -> None:
         self._config, self._folder, self._say = config, folder, say
-        self._mirror = Mirror(config.mirror) if config.mirror else None
-        self._events: SummaryWriter | None = None
+        self._mirror = mirror
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
 
     def begin(self, team: WorkerGroup, env_steps: int) -> None:
         """Makes the folder one that can be resumed, before any work is done."""
         self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
-        self._folder.rewind_metrics(env_steps)
+        self._folder.metrics.rewind(env_steps)
         self._write_checkpoint(team)
         self._folder.write_config(self._config)
-        self.close()
-        # TensorBoard hides what earlier files hold beyond the purge step, as the rewind does above.
-        self._events = SummaryWriter(
-            str(self._folder.path / "tensorboard"), purge_step=env_steps + 1, flush_secs=5
-        )
+        self._events = EventFile(self._folder.path / "tensorboard", env_steps)
         if self._mirror:
             self._mirror.upload(self._folder)
-
-    def close(self) -> None:
-        if self._events:
-            self._events.close()
 
     def note_lost(self, team: WorkerGroup) -> None:
         for role, count in (team.restarts | {"learner": 1}).items():
@@ -89,10 +81,10 @@ class Recorder:
         }
         if eval_return is not None:
             record["eval_return"] = eval_return
-        self._folder.append_metrics(record)
-        if self._events:
-            for name, value in flattened(record).items():
-                self._events.add_scalar(name, value, record["env_steps"])
+        self._folder.metrics.append(record)
+        self._events.write(record)
+        if self._mirror:
+            self._mirror.raise_if_displaced()
         return record
 
     def save(self, team: WorkerGroup) -> Path:

@@ -14,16 +14,17 @@ from greenroom.run.recorder import Recorder
 from greenroom.run.signals import StopRequest
 from greenroom.run.worker_group import MOST_FAULTS_WITHOUT_PROGRESS, WorkerGroup
 from greenroom.run.workers import Job
+from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
 
 SECONDS_BETWEEN_POLLS = 0.1
 
 
 class Supervisor:
-    def __init__(self, job: Job, folder: RunFolder) -> None:
+    def __init__(self, job: Job, folder: RunFolder, mirror: Mirror | None) -> None:
         self._job, self._config, self._folder = job, job.config, folder
         self._display = Display(job.config)
-        self._recorder = Recorder(job.config, folder, self._display.say)
+        self._recorder = Recorder(job.config, folder, mirror, self._display.say)
         self._controls = LiveRun()
         self._signals = StopRequest()
         self._endpoints: dict[str, str | None] = {}
@@ -34,11 +35,12 @@ class Supervisor:
         with self._signals.deferring():
             with contextlib.ExitStack() as stack:
                 stack.callback(folder.withdraw_endpoints)
-                stack.callback(self._recorder.close)
                 self._endpoints["metrics"] = stack.enter_context(
                     metrics.serving(self._controls, config, folder.name)
                 )
-                self._endpoints["control"] = stack.enter_context(control.serving(self._controls, config))
+                self._endpoints["control"] = stack.enter_context(
+                    control.serving(self._controls, config, folder)
+                )
                 placement = stack.enter_context(contextlib.closing(self._place()))
                 outcome = self._train_through_deaths(placement, checkpoint)
             self._display.summary(outcome, self._controls.record, str(folder.path))

@@ -13,9 +13,10 @@ import filelock
 
 from greenroom.core import yaml_files
 from greenroom.core.config import Config
-from greenroom.core.errors import RunError, UsageError
-from greenroom.core.files import replacing
+from greenroom.core.errors import UsageError
+from greenroom.core.files import explaining_write_errors, remove_partial_files, replacing
 from greenroom.learner import checkpoints
+from greenroom.storage.metrics_file import MetricsFile
 
 
 class RunFolder:
@@ -24,8 +25,10 @@ class RunFolder:
         self.name = self.path.resolve().name
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
+        self.metrics = MetricsFile(self.metrics_file)
         self.checkpoints = self.path / "checkpoints"
         self.endpoints_file = self.path / "endpoints.json"
+        self.control_token_file = self.path / "control-token"
         self._token_file = self.path / "ray-token"
 
     @classmethod
@@ -63,25 +66,30 @@ class RunFolder:
             lock.release()
 
     def holds_run(self) -> bool:
-        return self.config_file.exists() or bool(self.checkpoint_files() or self.history())
+        return self.config_file.exists() or bool(self.checkpoint_files() or self.metrics.last())
+
+    @property
+    def run_id(self) -> str:
+        """Tells a mirror of this run from that of another. Empty until the run has a mirror."""
+        return self.read_word("run-id")
 
     def checkpoint_files(self) -> list[Path]:
         return checkpoints.paths_in(self.checkpoints)
 
     def announce_endpoints(self, endpoints: dict[str, str | None], ray_token: str | None) -> Path | None:
         """Says where the live run listens. Returns the file of Ray's token, which only its owner can read."""
-        with replacing(self.endpoints_file) as file:
-            file.write(json.dumps({name: address for name, address in endpoints.items() if address}).encode())
+        listening = {name: address for name, address in endpoints.items() if address}
+        self.write(self.endpoints_file.name, json.dumps(listening).encode(), is_public=True)
         if not ray_token:
             return None
-        self._token_file.unlink(missing_ok=True)
-        self._token_file.touch(0o600)
-        self._token_file.write_text(ray_token)
+        self.write(self._token_file.name, ray_token.encode())
         return self._token_file
 
     def withdraw_endpoints(self) -> None:
-        self.endpoints_file.unlink(missing_ok=True)
-        self._token_file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # A disk that has turned read-only has caused its own error.
+            for path in (self.endpoints_file, self._token_file, self.control_token_file):
+                path.unlink(missing_ok=True)
+            remove_partial_files(self.path)  # left by a kill
 
     def latest_checkpoint(self) -> checkpoints.Checkpoint:
         return checkpoints.read_latest(self.checkpoints)
@@ -89,26 +97,25 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         # Without the folder's own name, the file can start another run.
         settings = config.model_dump(mode="json", exclude={"run_dir", "auto_resume"})
-        with replacing(self.config_file) as file:
-            file.write(yaml_files.render(settings).encode())
+        self.write(self.config_file.name, yaml_files.render(settings).encode())
 
-    def append_metrics(self, record: dict[str, Any]) -> None:
-        try:
-            with self.metrics_file.open("a") as file:
-                file.write(json.dumps(record) + "\n")
-        except OSError as error:
-            raise RunError(f"Cannot write {self.metrics_file}: {error.strerror}.") from None
+    def write(self, name: str, content: bytes, is_public: bool = False) -> None:
+        path = self.path / name
+        with explaining_write_errors(path), replacing(path, is_public=is_public) as file:
+            file.write(content)
+
+    def read_word(self, name: str) -> str:
+        """Empty if it cannot be read. It gets sent elsewhere, so a shared folder's link is not followed."""
+        with contextlib.suppress(OSError, ValueError):
+            if (
+                not (path := self.path / name).is_symlink()
+                and (word := path.read_text("ascii").strip()).isalnum()
+            ):
+                return word
+        return ""
 
     def history(self) -> list[dict[str, Any]]:
-        """The whole lines of metrics.jsonl; a kill may have cut the last one short."""
-        text = self.metrics_file.read_text() if self.metrics_file.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
-
-    def rewind_metrics(self, env_steps: int) -> None:
-        """Drops the lines about work that a checkpoint does not hold."""
-        lines = [json.dumps(record) + "\n" for record in self.history() if record["env_steps"] <= env_steps]
-        with replacing(self.metrics_file) as file:
-            file.write("".join(lines).encode())
+        return list(self.metrics)
 
     @contextlib.contextmanager
     def _explaining_errors(self) -> Iterator[None]:
