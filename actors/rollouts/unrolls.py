@@ -51,12 +51,13 @@ class Unroller:
             self.memory = np.where(is_padding[:, None], 0, self.memory)
 
     def truncate(self) -> None:
-        """Ends every episode at its latest observation, and makes the rest of the unroll padding."""
-        self._ended[self.time :] = True
+        """Makes the rest of the unroll padding, and ends no episode."""
+        self._steps: int = self.time
 
     def finish(self) -> tuple[Rollout, Episodes, np.ndarray]:
         """The rollout, the episodes that ended in it, and how many steps [B] were voided. The next begins."""
         rollout, played = self._rollout, ~self._ended[:-1]
+        played[self._steps :] = False
         voided = played & _voided(self._unreadable, self._rewards)
         rewards = np.where(np.isfinite(self._rewards) & played[..., None], self._rewards, 0)
         episodes = self._episodes.add(rewards, played, self._ended[1:])
@@ -68,8 +69,8 @@ class Unroller:
         return rollout, episodes, voided.sum(axis=0)
 
     def _begin(self, latest: Step) -> None:
-        steps = self._config.unroll_length
-        self.time = 0
+        steps = self._steps = self._config.unroll_length
+        self.time: int = 0
         self._rollout = blank(self._spec, steps, self.width, self._heads, self.memory.shape[1])
         self._rollout.memory[0] = self.memory
         self._rewards = np.zeros((steps, self.width, len(self._spec.components)))
