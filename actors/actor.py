@@ -1,39 +1,47 @@
 """Steps a batch of environments with the learner's graph, and hands over what happened in fragments."""
 
-import itertools
+import math
 import time
 from collections.abc import Sequence
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors.envs import factory
+from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.inference import runtime
-from greenroom.actors.randomness import draw_noise, spread_epsilon, streams
+from greenroom.actors.randomness import GlobalGenerators, draw_noise, spread_epsilon, streams
 from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.messages import Example, Graph, Weights
+from greenroom.core.messages import ActingOutputs, Example, Graph, Weights
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.rollout import Fragment
 
 ATARI_STEPS_PER_SECOND = 15
+SECONDS_BETWEEN_PULSES = 1.0
 
 
 class Actor:
     def __init__(
-        self, registration: EnvSpec, config: Config, index: int, spawn_key: Sequence[int] = ()
+        self, recipe: Recipe, config: Config, index: int, spawn_key: Sequence[int] = (), first_env: int = 0
     ) -> None:
         """`spawn_key` tells this actor's random streams from those of its forerunners at the same index."""
         self._config, self._index = config, index
         width = config.num_envs // config.actors
         first_seed, self._random = streams(config.seed, spawn_key, index, width)
-        with native_logs_hidden():  # The probe has shown the simulator's banner once already.
-            self._envs = factory.make(registration, config, width, first_seed)
-        self.spec = self._envs.spec
-        self._first = self._checked(self._envs.reset())
+        self._global_generators = GlobalGenerators(first_seed)
+        with self._global_generators:
+            with native_logs_hidden():  # The probe has shown the simulator's banner once already.
+                self._envs = factory.make(recipe, config, width, first_seed, first_env + index * width)
+            self.spec = self._envs.spec
+            try:
+                self._first = self._checked(self._envs.reset())
+            except BaseException:
+                self._envs.close()
+                raise
+        self._envs.after_step = self._count
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
-        self._fragments = itertools.count()
+        self._number = 0
         self._idle_since: float | None = None
 
     def load(self, graph: Graph, example: Example | None = None) -> None:
@@ -42,24 +50,32 @@ class Actor:
             self._policy.verify(example)
         self._unroller = Unroller(self.spec, self._config, graph.memory_size, self._first)
 
-    def collect(self, weights: Weights, greedy: bool = False) -> Fragment:
-        began = time.perf_counter()
-        unroller, parts = self._unroller, len(self.spec.actions)
+    def collect(self, weights: Weights, greedy: bool = False, most_steps: float = math.inf) -> Fragment:
+        """After `most_steps` real steps, the rest of the fragment is padding."""
+        began = self._last_pulse = time.perf_counter()
+        unroller, self._steps = self._unroller, 0
         self._policy.load(weights.vector)
         shape = (self._config.unroll_length, unroller.width)
         epsilon = spread_epsilon(0 if greedy else weights.epsilon, self._places, self._config)
         inference = simulation = 0.0
-        for noise in draw_noise(self.spec, shape, None if greedy else self._random):
-            before = time.perf_counter()
-            *chosen, log_probs, memory = self._policy(
-                *unroller.states, unroller.memory, unroller.masks, noise, epsilon
-            )
-            between = time.perf_counter()
-            step = self._envs.step(chosen[parts:])
-            inference += between - before
-            simulation += time.perf_counter() - between
-            unroller.acted(chosen[:parts], log_probs, memory)
-            unroller.observe(self._checked(step))
+        with self._global_generators:
+            for noise in draw_noise(self.spec, shape, None if greedy else self._random):
+                if self._steps >= most_steps:
+                    break
+                before = time.perf_counter()
+                decided = ActingOutputs.of(
+                    self._policy(*unroller.states, unroller.memory, unroller.masks, noise, epsilon)
+                )
+                between = time.perf_counter()
+                step = self._envs.step(decided.env_actions)
+                inference += between - before
+                simulation += time.perf_counter() - between
+                unroller.acted(decided)
+                unroller.observe(self._checked(step))
+        number = self._number
+        self._number += (
+            1 if unroller.time == self._config.unroll_length else 2
+        )  # Nothing goes on from padding.
         rollout, episodes, bad_steps = unroller.finish()
 
         waiting = began - (self._idle_since or began)
@@ -70,9 +86,7 @@ class Actor:
             "packing": self._idle_since - began - inference - simulation,
             "actor_waiting": waiting,
         }
-        return Fragment(
-            rollout, self._index, next(self._fragments), weights.version, episodes, bad_steps, seconds
-        )
+        return Fragment(rollout, self._index, number, weights.version, episodes, bad_steps, seconds)
 
     def render(self) -> tuple[np.ndarray, float]:
         """A picture of the first environment, and how many make a second. For Atari, what the policy sees."""
@@ -85,6 +99,15 @@ class Actor:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _pulse(self, steps: int, silence: float) -> None:
+        """Called about once a second within a fragment that takes longer, with its steps so far."""
+
+    def _count(self, steps: int) -> None:
+        self._steps += steps
+        if (silence := time.perf_counter() - self._last_pulse) > SECONDS_BETWEEN_PULSES:
+            self._pulse(int(self._steps), silence)
+            self._last_pulse = time.perf_counter()
 
     def _checked(self, step: Step) -> Step:
         if step.masks is not None:

@@ -1,13 +1,14 @@
 """Plays whole episodes with fixed weights."""
 
-import contextlib
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors.actor import Actor
+from greenroom.actors.envs.registry import Recipe
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.heads import Heads
@@ -15,51 +16,76 @@ from greenroom.core.messages import Graph, Weights
 
 MOST_ENVIRONMENTS = 16
 LONGEST_EPISODE = 200_000
+LONGEST_STRIDE, STRIDE_SECONDS = 32, 0.02
 EVALUATION_STREAM = (0, 0, 0)  # Training's spawn keys are shorter tuples, so no stream is shared.
 
+Film = Callable[[np.ndarray, float], None]  # Takes a picture before each step, and how many make a second.
 
-def evaluate(
-    registration: EnvSpec,
-    config: Config,
-    graph: Graph,
-    weights: Weights,
-    episodes: int,
-    greedy: bool,
-    film: Callable[[np.ndarray, float], None] | None = None,
-) -> dict[str, Any]:
-    """`film` takes a picture before each step, and how many make a second."""
-    # Each environment owes a fixed number of episodes. Taking the first to end would favour short ones.
-    rounds = episodes if film else -(-episodes // MOST_ENVIRONMENTS)
-    width = -(-episodes // rounds)
-    owed = np.bincount(np.arange(episodes) % width)
-    config = config.model_copy(update={"actors": 1, "num_envs": width, "unroll_length": 1 if film else 32})
-    returns, lengths = [], []
-    since_last_end = np.zeros(width, int)
-    with contextlib.closing(Actor(registration, config, 0, EVALUATION_STREAM)) as actor:
-        actor.load(graph)
-        while owed.any():
-            if film:
-                film(*actor.render())
-            ended = actor.collect(weights, greedy).episodes
-            for episode_return, length, column in zip(*ended, strict=True):
-                if owed[column]:
-                    owed[column] -= 1
-                    returns.append(episode_return)
-                    lengths.append(length)
-            since_last_end += config.unroll_length
-            since_last_end[ended.columns] = 0
-            if (since_last_end[owed > 0] > LONGEST_EPISODE).any():
-                raise RunError(
-                    f"An episode has not ended after {LONGEST_EPISODE:,} steps. Give the environment a time "
-                    "limit, as in --env-kwargs '{max_episode_steps: 1000}'."
-                )
-    totals = np.array(returns) @ Heads(config, actor.spec).component_weights
-    return {
-        "episodes": episodes,
-        "return_mean": float(totals.mean()),
-        "return_std": float(totals.std()),
-        "return_min": float(totals.min()),
-        "return_max": float(totals.max()),
-        "return_component": dict(zip(actor.spec.components, np.mean(returns, axis=0).tolist(), strict=True)),
-        "episode_length": float(np.mean(lengths)),
-    }
+
+class Evaluation:
+    """It can be played a little at a time, so that an endless episode holds nothing else up."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        config: Config,
+        graph: Graph,
+        episodes: int,
+        film: Film | None = None,
+        first_env: int = 0,
+    ) -> None:
+        # A simulator may allow no more copies than the run had.
+        rounds = episodes if film else -(-episodes // min(MOST_ENVIRONMENTS, config.num_envs))
+        width = -(-episodes // rounds)
+        # Each environment owes a fixed number of episodes. Taking the first to end would favour short ones.
+        self._owed, self._since_last_end = np.bincount(np.arange(episodes) % width), np.zeros(width, int)
+        sizes = {"actors": 1, "num_envs": width, "unroll_length": 1 if film else LONGEST_STRIDE}
+        self._config, self._film, self._stride = config.model_copy(update=sizes), film, 1
+        self._played: list[tuple] = []
+        self._actor = Actor(recipe, self._config, 0, EVALUATION_STREAM, first_env)
+        self._actor.load(graph)
+
+    def play(self, weights: Weights, greedy: bool = True, seconds: float = math.inf) -> dict[str, Any] | None:
+        """Returns the scores once all episodes are over."""
+        deadline = time.monotonic() + seconds
+        while self._owed.any():
+            if (began := time.monotonic()) > deadline:
+                return None
+            if self._film:
+                self._film(*self._actor.render())
+            self._play_stride(weights, greedy)
+            # Sampling draws noise for a whole stride, so its length must not depend on the clock.
+            if not greedy or time.monotonic() - began < STRIDE_SECONDS:
+                self._stride = min(2 * self._stride, LONGEST_STRIDE)
+        return self._scores()
+
+    def close(self) -> None:
+        self._actor.close()
+
+    def _play_stride(self, weights: Weights, greedy: bool) -> None:
+        fragment = self._actor.collect(weights, greedy, most_steps=self._stride * len(self._owed))
+        for episode_return, length, column in zip(*fragment.episodes, strict=True):
+            if self._owed[column]:
+                self._owed[column] -= 1
+                self._played.append((episode_return, length))
+        self._since_last_end += fragment.rollout.weights.sum(axis=0, dtype=int) + fragment.bad_steps
+        self._since_last_end[fragment.episodes.columns] = 0
+        if (self._since_last_end[self._owed > 0] > LONGEST_EPISODE).any():
+            raise RunError(
+                f"An episode has not ended after {LONGEST_EPISODE:,} steps. Give the environment a time "
+                "limit, as in --env-kwargs '{max_episode_steps: 1000}'."
+            )
+
+    def _scores(self) -> dict[str, Any]:
+        returns, lengths = zip(*self._played, strict=True)
+        spec = self._actor.spec
+        totals = np.array(returns) @ Heads(self._config, spec).component_weights
+        return {
+            "episodes": len(totals),
+            "return_mean": float(totals.mean()),
+            "return_std": float(totals.std()),
+            "return_min": float(totals.min()),
+            "return_max": float(totals.max()),
+            "return_component": dict(zip(spec.components, np.mean(returns, axis=0).tolist(), strict=True)),
+            "episode_length": float(np.mean(lengths)),
+        }

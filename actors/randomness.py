@@ -1,11 +1,32 @@
 """The random streams of actors and environments, and the noise that the acting graph samples with."""
 
+import random
 from collections.abc import Sequence
 
 import numpy as np
 
 from greenroom.core.config import Config
 from greenroom.core.spec import Spec
+
+
+class GlobalGenerators:
+    """Within it, `random` and `np.random` follow a seed. Outside they are the caller's."""
+
+    def __init__(self, seed: int) -> None:
+        self._python = random.Random(seed).getstate()
+        self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        python, numpy = random.getstate(), np.random.get_bit_generator()  # type: ignore[attr-defined]
+        random.setstate(self._python)
+        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
+        self._python, self._numpy = python, numpy
 
 
 def streams(seed: int, spawn_key: Sequence[int], actor: int, width: int) -> tuple[int, np.random.Generator]:
@@ -18,14 +39,14 @@ def streams(seed: int, spawn_key: Sequence[int], actor: int, width: int) -> tupl
     return int(root.generate_state(1)[0] >> 2) + actor * width, np.random.default_rng(own)
 
 
-def draw_noise(spec: Spec, batch: tuple[int, ...], random: np.random.Generator | None) -> np.ndarray:
+def draw_noise(spec: Spec, batch: tuple[int, ...], generator: np.random.Generator | None) -> np.ndarray:
     """Gumbel noise for each option, then normal noise; without a generator, the zeros that act greedily."""
-    if random is None:
+    if generator is None:
         return np.zeros((*batch, spec.mask_size + spec.continuous_size), np.float32)
     # An exponential draw can be exactly 0, and infinite noise would beat a mask.
-    gumbel = -np.log(random.standard_exponential((*batch, spec.mask_size), np.float32) + np.float32(1e-30))
+    gumbel = -np.log(generator.standard_exponential((*batch, spec.mask_size), np.float32) + np.float32(1e-30))
     return np.concatenate(
-        [gumbel, random.standard_normal((*batch, spec.continuous_size), np.float32)], axis=-1
+        [gumbel, generator.standard_normal((*batch, spec.continuous_size), np.float32)], axis=-1
     )
 
 

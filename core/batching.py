@@ -1,4 +1,4 @@
-"""How a config cuts experience into gradient steps."""
+"""How experience is cut into gradient steps."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,16 @@ class Batching(NamedTuple):
     minibatches: int
 
     @classmethod
-    def of(cls, config: Config) -> "Batching":
-        if config.replay_size:
-            unrolls = max(round(config.batch_size / config.unroll_length), 1)
-            minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
-            return cls(True, unrolls * minibatches, 1, minibatches)
-        by_sequence = bool(config.memory or config.pixel_control) or ":" in config.algo
+    def fresh(cls, config: Config, by_sequence: bool) -> "Batching":
         items = config.num_envs * (1 if by_sequence else config.unroll_length)
         return cls(by_sequence, items, config.epochs, config.minibatches)
+
+    @classmethod
+    def replayed(cls, config: Config) -> "Batching":
+        unrolls = max(round(config.batch_size / config.unroll_length), 1)
+        minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
+        return cls(True, unrolls * minibatches, 1, minibatches)
+
+    def steps(self, config: Config) -> int:
+        """In the batch of one update."""
+        return self.items * (config.unroll_length if self.by_sequence else 1)

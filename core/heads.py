@@ -1,5 +1,7 @@
 """How reward components map to value heads."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from greenroom.core.config import Config
@@ -18,14 +20,10 @@ class Heads:
         if len(set(self.names)) < len(self.names):
             self.names = [f"{name}#{index}" for index, name in enumerate(self.names)]
         self.count = len(self.names)
-        self.discount = self._for_each("discount", config.discount)
-        self.lambda_ = self._for_each("lambda", config.lambda_)
-        self.value_scale = self._for_each("value_scale", config.value_scale)
-        self.reward_weights = self._for_each("reward_weights", config.reward_weights)
         # Heads that share one reward must not count it several times in the reported return.
         self.component_weights = np.ones(1) if one_reward else np.resize(config.reward_weights, self.count)
 
-    def _for_each(self, setting: str, values: tuple[float, ...]) -> np.ndarray:
+    def for_each(self, setting: str, values: Sequence[float]) -> np.ndarray:
         if len(values) not in (1, self.count):
             raise UsageError(
                 f"{setting} has {len(values)} values, but the value heads are {self.count} "

@@ -1,9 +1,14 @@
-"""What the learner sends to actors: a graph once, and then its weights."""
+"""What the learner sends to actors: a graph once, and then weights and sample requests."""
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
+
+from greenroom.core.rollout import Fragment
+
+Array = TypeVar("Array")
 
 
 class Weights(NamedTuple):
@@ -13,19 +18,39 @@ class Weights(NamedTuple):
 
 
 class SampleRequest(NamedTuple):
-    """Asks an actor for one fragment."""
+    """Asks an actor for one rollout fragment."""
 
     actor: int
-    generation: int  # comes back with the fragment
+    generation: int  # Comes back with the fragment. It changes when the learner gives up earlier requests.
+    step_limit: float = math.inf  # for all fragments of this generation together, near the end of a short run
+
+
+Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]  # to the parameter server
+Deliver = Callable[[Fragment, int], None]  # to the learner, with the generation of the request
+
+
+class ActingOutputs(NamedTuple, Generic[Array]):
+    """What the acting graph returns, as arrays, tensors or the names of tensors."""
+
+    samples: Sequence[Array]  # for each leaf of the action, as the rollout records it
+    env_actions: Sequence[Array]  # the same, as the environment takes it
+    log_probs: Array
+    memory: Array
+
+    @staticmethod
+    def of(outputs: Sequence[Array]) -> "ActingOutputs[Array]":
+        leaves = len(outputs) // 2 - 1
+        return ActingOutputs(outputs[:leaves], outputs[leaves:-2], outputs[-2], outputs[-1])
+
+    def flat(self) -> list[Array]:
+        return [*self.samples, *self.env_actions, self.log_probs, self.memory]
 
 
 class Graph(NamedTuple):
     """A function of (*states, memory, masks, noise, epsilon) and the weights, for any batch size.
 
-    The acting graph returns (*actions, *env_actions, log_probs, memory), with each action as sampled and
-    as the environment takes it. Noise is a Gumbel variate for each option, then a normal one for each
-    continuous dimension; with noise and ε at zero the graph acts greedily.
-    The value graph returns (values,).
+    The acting graph returns flat `ActingOutputs`, and the value graph (values,). Noise is a Gumbel variate
+    for each option, then a normal one for each continuous dimension. With noise and ε at 0 it is greedy.
     """
 
     runtime: Literal["litert", "tensorflow"]

@@ -6,7 +6,11 @@ holds only in this process, and travels to the run's workers by value.
 
 import importlib
 import pkgutil
+import re
 import secrets
+import sys
+import sysconfig
+from pathlib import Path
 from typing import Any
 
 from greenroom.core.errors import UsageError, suggest
@@ -34,6 +38,22 @@ def name_of(value: Any) -> Any:
 
 def is_local(name: str | None) -> bool:
     return name is not None and name.startswith(LOCAL_PREFIXES)
+
+
+def without_addresses(names: Any) -> str:
+    """For comparing names: an object that is passed again is known only by its label."""
+    return re.sub(r"(python:\w*)_[0-9a-f]{8}", r"\1", repr(names))
+
+
+def is_installed(source: Path) -> bool:
+    is_in_packages = not {"site-packages", "dist-packages"}.isdisjoint(source.parts)
+    return is_in_packages or source.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def search_working_folder() -> None:
+    """Lets the user name a module that lies there."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def load(name: str, setting: str) -> Any:

@@ -1,127 +1,143 @@
-"""From what the user gave to a whole config: flags over the file, and the file over the preset."""
+"""How a setting is declared, and the groups of settings that the training loop serves for any algorithm."""
 
-import fnmatch
-import functools
-import os
-from collections.abc import Mapping
-from importlib import resources
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast
 
-from greenroom.core import algorithms, yaml_files
-from greenroom.core.batching import Batching
-from greenroom.core.config import SETTINGS, Config, group_of, validate
-from greenroom.core.errors import UsageError
-from greenroom.core.heads import Heads
-from greenroom.core.spec import Spec
-
-FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it gives.
-WAITING_ACTORS_PER_CORE = 8
-FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 
-def resolve(given: Mapping[str, Any], spec: Spec) -> Config:
-    """Fills in the preset, fits the sizes that the user left open to those given, and checks the whole."""
-    settings = preset(validate(given), spec) | dict(given)
-    config = validate(settings)
-    if config.grpc_port is not None:
-        # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
-        given = {"mode": "async", "lag": 16, **({} if config.env else {"actors": 0}), **given}
-        if config.replay_size and config.memory:  # A fragment from many clients does not go on from the last.
-            given = {"burn_in": False, **given}
-        settings |= given
-        config = validate(settings)
-    if "actors" not in given:
-        wanted = settings.get("actors", _actors_for_this_machine(config, spec))
-        settings["actors"] = _largest_divisor(config.num_envs, wanted)
-    elif "num_envs" not in given and config.actors:
-        settings["num_envs"] = -(-config.num_envs // config.actors) * config.actors
-    if "mode" in given and "lag" not in given:
-        settings["lag"] = 1 if config.mode == "lockstep" else 4
-    if "replay_start" not in given and config.replay_size:
-        settings["replay_start"] = min(config.replay_start, config.replay_size)
-    if "minibatches" not in given:
-        settings["minibatches"] = _largest_divisor(Batching.of(validate(settings)).items, config.minibatches)
-    config = validate(settings)
-    check(config, spec)
-    return config
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    # An integer may be typed as 1e6.
+    return float(value) if isinstance(value, str) and "e" in value.lower() else value
 
 
-def check(config: Config, spec: Spec) -> None:
-    """Refuses settings that do not go together, or that would silently do nothing."""
-    entry, heads, batching = algorithms.find(config.algo), Heads(config, spec), Batching.of(config)
-    algorithms.check_serves(config, spec)
-    for name, value in config.model_dump().items():
-        is_unread = group_of(name) in algorithms.OPTIONAL_GROUPS and group_of(name) not in entry.groups
-        if is_unread and value != SETTINGS[name].default:
-            raise UsageError(f"{name} does not apply to {config.algo}.")
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | np.ndarray) else [value]
 
-    batch_steps = config.num_envs * config.unroll_length
-    items = "num_envs" if batching.by_sequence else "num_envs × unroll_length"
-    problems = {
-        "actors cannot be 0 unless grpc_port lets others in.": not config.actors and config.grpc_port is None,
-        "actors must be 0 where there is no env.": config.actors and not config.env,
-        "A run with grpc_port must be async.": config.grpc_port is not None and config.mode != "async",
-        "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
-        f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
-        % max(config.actors, 1),
-        f"{items} ({batching.items}) must be a multiple of minibatches ({config.minibatches}).": (
-            batching.items % batching.minibatches
-        ),
-        "Categorical Q-learning (atoms) needs q_target n_step.": config.atoms > 1
-        and config.q_target != "n_step",
-        "value_range must go from low to high.": config.value_range[0] >= config.value_range[1],
-    }
-    if config.preset:
-        algorithms.find(config.preset)
-        problems["preset is only for an algorithm of your own."] = config.algo in algorithms.ALGORITHMS
-    if "replay" in entry.groups and (config.replay_size or config.algo in algorithms.ALGORITHMS):
-        depth = spec.observations[0].shape[0] if spec.stack_padding else 1
-        problems |= {
-            f"{config.algo} has no baselines, so it takes one discount and one lambda.": (
-                len({*heads.discount}) > 1 or len({*heads.lambda_}) > 1 or heads.count > len(spec.components)
-            ),
-            f"replay_size must be at least {FEWEST_BATCHES_IN_REPLAY} × num_envs × unroll_length.": (
-                config.replay_size < FEWEST_BATCHES_IN_REPLAY * batch_steps
-            ),
-            "replay_start cannot be more than replay_size.": config.replay_start > config.replay_size,
-            f"unroll_length must be at least the {depth} frames of a stack.": config.unroll_length < depth,
+
+Item = TypeVar("Item")
+Several = Annotated[tuple[Item, ...], BeforeValidator(_several)]
+Real = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Schedule = Literal["constant", "linear", "cosine"]
+
+
+class Needs(NamedTuple):
+    """The feature without which a setting would do nothing."""
+
+    feature: str
+    is_on: Callable[[Any, Any], object]  # of the config and the spec
+
+
+class Traits(NamedTuple):
+    group: str = "algorithm"
+    needs: Needs | None = None
+    schedule: str | None = None  # The setting that says how this one falls over the run.
+    per_head: bool = False  # One value for all value heads, or one for each.
+    shapes_network: bool = False  # Weights mean something only under the value that they were trained with.
+
+
+def setting(default: Any, description: str, *, alias: str | None = None, **traits: Any) -> Any:
+    """Declares a setting. `traits` are the fields of `Traits`."""
+    extra: dict[str, Any] = {"traits": Traits(**traits)}
+    return Field(default, description=description, alias=alias, json_schema_extra=extra)
+
+
+def traits_of(field: FieldInfo) -> Traits:
+    return cast(dict[str, Any], field.json_schema_extra or {}).get("traits", Traits())
+
+
+def default_text(field: FieldInfo) -> str:
+    """The default as one would type it, or nothing if there is none."""
+    if isinstance(field.default, tuple):
+        return " ".join(map(str, field.default))
+    return "" if field.is_required() or field.default in (None, {}) else str(field.default).lower()
+
+
+class Group(BaseModel):
+    """Settings that belong together. Each is a flag, a key of config.yaml and a keyword."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        validate_default=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def by_name(cls) -> dict[str, FieldInfo]:
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def traits(cls) -> dict[str, Traits]:
+        """A setting that a subclass declares again, only for another default, keeps its traits."""
+        declarations = [kind.by_name() for kind in reversed(cls.__mro__) if issubclass(kind, Group)]
+        marked = {
+            name: field for one in declarations for name, field in one.items() if field.json_schema_extra
         }
-    for problem, applies in problems.items():
-        if applies:
-            raise UsageError(problem)
+        return {name: traits_of(marked.get(name, field)) for name, field in cls.by_name().items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """By their names in config.yaml."""
+        return {name.removesuffix("_"): value for name, value in self}
 
 
-def preset(config: Config, spec: Spec) -> dict[str, Any]:
-    """Every rule of presets.yaml that matches, the later over the earlier."""
-    facts = {
-        "algo": config.preset or config.algo,
-        "env": (config.env or "").removeprefix("envpool/"),
-        "observations": "atari" if spec.stack_padding else "images" if spec.has_images else "vectors",
-        "actions": "continuous" if spec.continuous_size else "discrete",
-        "memory": config.memory or "none",
-    }
-    settings: dict[str, Any] = {}
-    for rule in rules():
-        conditions = rule["when"].items()
-        if all(any(fnmatch.fnmatchcase(facts[fact], one) for one in allowed) for fact, allowed in conditions):
-            settings |= rule["set"]
-    return settings
+MEMORY = Needs("memory", lambda config, spec: config.memory)
+_FRESH: dict[str, Any] = {
+    "group": "epochs",
+    "needs": Needs("replay_size 0", lambda config, spec: not config.replay_size),
+}
+_REPLAY: dict[str, Any] = {
+    "group": "replay",
+    "needs": Needs("replay_size", lambda config, spec: config.replay_size),
+}
+_PRIORITIES = Needs("prioritised replay", lambda config, spec: config.replay_size * config.priority_exponent)
 
 
-@functools.cache
-def rules() -> list[dict[str, Any]]:
-    return yaml_files.parse((resources.files(__package__) / "presets.yaml").read_bytes(), "presets.yaml")
+class Epochs(Group):
+    epochs: Count = setting(1, "Passes over each batch.", **_FRESH)
+    minibatches: Count = setting(1, "Gradient steps in each pass.", **_FRESH)
 
 
-def _largest_divisor(number: int, at_most: int) -> int:
-    return next(divisor for divisor in range(max(at_most, 1), 0, -1) if number % divisor == 0)
+class Replay(Group):
+    replay_size: Whole = setting(0, "Transitions that replay holds.", group="replay")
+    replay_start: Count = setting(2000, "Transitions in replay before learning starts.", **_REPLAY)
+    replay_ratio: Positive = setting(8.0, "Transitions sampled for each one inserted.", **_REPLAY)
+    batch_size: Count = setting(256, "Transitions in a gradient step, rounded to whole unrolls.", **_REPLAY)
+    priority_exponent: Fraction = setting(0.6, "How far errors steer sampling; 0 is uniform.", **_REPLAY)
+    importance_exponent: Fraction = setting(
+        0.4, "How far importance weights make up for that.", group="replay", needs=_PRIORITIES
+    )
+    burn_in: bool = setting(
+        True, "Run stored memory through the unroll before.", group="replay", needs=MEMORY
+    )
 
 
-def _actors_for_this_machine(config: Config, spec: Spec) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if config.serial:
-        return 1
-    if spec.steps_wait:
-        return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
-    # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
-    return min(cores - spec.has_images, config.num_envs // FEWEST_ENVS_PER_ACTOR)
+class TargetNetwork(Group):
+    target_period: Count = setting(1, "Gradient steps between its updates.", group="target network")
+    target_rate: Annotated[Fraction, Field(gt=0)] = setting(
+        0.01, "How far each moves it to the online network; 1 copies.", group="target network"
+    )
+
+
+class Exploration(Group):
+    epsilon_start: Fraction = setting(1.0, "ε at first, or σ of ddpg's noise.", group="exploration")
+    epsilon_end: Fraction = setting(0.1, "The same from --epsilon-steps on.", group="exploration")
+    epsilon_steps: Count = setting(20_000, "Transitions over which it falls.", group="exploration")
+    epsilon_spread: NonNegative = setting(
+        0.0, "Environments explore from ε down to ε to the power of 1 plus this.", group="exploration"
+    )
+
+
+class LoopSettings(Exploration, TargetNetwork, Replay, Epochs):
+    """All four. Where an algorithm does not declare one, its defaults leave the feature off."""

@@ -2,15 +2,18 @@
 
 import functools
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from greenroom.core.errors import UsageError
+
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 SMALLEST_IMAGE_SIDE = 12
+MOST_ONE_HOT = 2048
 UNBOUNDED = 1e15  # Environments write the largest float where they mean no bound.
 
 
@@ -18,14 +21,14 @@ UNBOUNDED = 1e15  # Environments write the largest float where they mean no boun
 class Leaf:
     """One array of a nested observation or action."""
 
-    path: tuple[str | int, ...]
+    path: tuple[Hashable, ...]
     space: Any
 
     @property
     def name(self) -> str:
         return "/".join(map(str, self.path))
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.space.shape)
 
@@ -33,7 +36,7 @@ class Leaf:
     def size(self) -> int:
         return int(np.prod(self.shape))
 
-    @property
+    @functools.cached_property
     def is_categorical(self) -> bool:
         return not isinstance(self.space, spaces.Box)
 
@@ -48,14 +51,14 @@ class Leaf:
     def action_dtype(self) -> np.dtype:
         return np.dtype(np.int32 if self.is_categorical else np.float32)
 
-    @property
+    @functools.cached_property
     def choices(self) -> np.ndarray:
         """How many values each element of a categorical leaf can take."""
         if isinstance(self.space, spaces.MultiBinary):
             return np.full(self.size, 2)
         return np.ravel(self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec)
 
-    @property
+    @functools.cached_property
     def start(self) -> np.ndarray:
         """The lowest value of each element of a categorical leaf."""
         return np.broadcast_to(getattr(self.space, "start", 0), self.shape).astype(np.int32)
@@ -72,11 +75,65 @@ class Leaf:
     def pick(self, nest: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, nest)
 
+    def describe(self, role: str) -> str:
+        return f"The {role}'s part {self.name!r}" if self.path else f"The {role}"
+
+    def exact(self, values: np.ndarray, terminated: np.ndarray | bool = False) -> np.ndarray:
+        """Observations [B, ...] in the type that they travel in. What that would change is refused.
+
+        A terminal observation is never learned from, and environments fill it with anything.
+        """
+        if not self.is_categorical and self.dtype in (values.dtype, np.float32):
+            return values if values.dtype == self.dtype else _as_float32(values)
+        lowest = self.start if self.is_categorical else 0
+        highest = lowest + self.choices.reshape(self.shape) - 1 if self.is_categorical else 255
+        fits = (values >= lowest) & (values <= highest)
+        if values.dtype.kind == "f":
+            fits &= values == values.round()
+        if not fits.all():
+            is_terminal = np.reshape(terminated, (-1, *[1] * len(self.shape)))
+            if len(wrong := values[~(fits | is_terminal)]):
+                raise UsageError(
+                    f"{self.describe('observation')} holds {wrong[0]}, which is outside its space "
+                    f"{self.space}. Correct the value, or declare a space that has it."
+                )
+            values = np.where(fits, values, lowest)
+        return values.astype(self.dtype)
+
+    def check_exact(self, role: str) -> None:
+        """Refuses a space that 32 bits cannot tell apart."""
+        if self.is_categorical:
+            start = np.asarray(getattr(self.space, "start", 0), float)
+            is_exact = (np.abs(start.ravel()) + self.choices < 2**31).all()
+        else:
+            low, high = (bound.astype(float) for bound in (self.space.low, self.space.high))
+            nearest_zero = np.abs(np.clip(0, low, high))
+            is_bounded = np.maximum(np.abs(low), np.abs(high)) < UNBOUNDED
+            is_whole = self.space.dtype.kind != "f"
+            # Whole numbers must all be within reach, and a range of others must have a thousand values or so.
+            is_exact = np.where(
+                is_bounded,
+                np.maximum(-low, high) <= 2**24
+                if is_whole
+                else (nearest_zero <= 2**14 * (high - low)) | (low == high),
+                nearest_zero <= 2**14,
+            ).all()
+        if not is_exact:
+            raise UsageError(
+                f"{self.describe(role)} has the space {self.space}, whose values 32 bits cannot tell apart. "
+                "Declare a range that is smaller or nearer to 0, and convert within the environment."
+            )
+
+
+def _as_float32(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # What becomes infinite is left out later, and counted.
+        return values.astype(np.float32)
+
 
 def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) -> Iterator[Leaf]:
     """Every leaf in the space's own order, numeric or not, but those at or under an ignored name."""
     here = Leaf(path, space)
-    if here.name in ignore:
+    if path and here.name in ignore:
         return
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -98,7 +155,10 @@ def assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
 def to_json(space: spaces.Space) -> dict[str, Any]:
     """A space that is not numeric is only ever ignored, so only its place is kept."""
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, to_json(child)] for key, child in space.items()]}
+        return {
+            "type": "Dict",
+            "spaces": [[_key_to_json(key), to_json(child)] for key, child in space.items()],
+        }
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [to_json(child) for child in space]}
     if isinstance(space, spaces.Box):
@@ -118,13 +178,25 @@ def from_json(description: dict[str, Any]) -> spaces.Space:
     arguments = dict(description)
     kind = arguments.pop("type")
     if kind == "Dict":
-        return spaces.Dict([(key, from_json(child)) for key, child in arguments["spaces"]])
+        return spaces.Dict([(_key_from_json(key), from_json(child)) for key, child in arguments["spaces"]])
     if kind == "Tuple":
         return spaces.Tuple(map(from_json, arguments["spaces"]))
     if kind == "Box":
         for bound in ("low", "high"):
             arguments[bound] = np.full(arguments["shape"], arguments[bound], arguments["dtype"])
     return {space.__name__: space for space in (*NUMERIC, spaces.Space)}[kind](**arguments)
+
+
+def _key_to_json(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return list(map(_key_to_json, key))
+    if not isinstance(key, str | int | float | np.number | None):
+        raise UsageError(f"A Dict space has the key {key!r}. Keys must be text, numbers or tuples of them.")
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _key_from_json(key: Any) -> Any:
+    return tuple(map(_key_from_json, key)) if isinstance(key, list) else key
 
 
 def _compact(bound: np.ndarray) -> float | Sequence[Any]:

@@ -1,9 +1,10 @@
 """What a run knows about its environment, and the passage between its values and flat arrays."""
 
+import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from gymnasium import Space
@@ -13,6 +14,9 @@ from greenroom.core.errors import UsageError, suggest
 from greenroom.core.spaces import Leaf
 
 Arrays = tuple[np.ndarray, ...]
+Padding = Literal["zeros", "repeat"] | None
+State = TypeVar("State")
+MASK_KEYS = ("action_mask", "action_masks", "legal_action_mask")  # in an observation, or in info
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Spec:
     ignore_keys: Sequence[str] = ()
     components: Sequence[str] = ("reward",)
     # Set where an observation is a stack of the last frames: what fills it when an episode starts.
-    stack_padding: Literal["zeros", "repeat"] | None = None
+    stack_padding: Padding = None
     # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
     steps_wait: bool = dataclasses.field(default=False, compare=False)
 
@@ -68,18 +72,66 @@ class Spec:
     def has_images(self) -> bool:
         return any(leaf.image_axes for leaf in self.observations)
 
-    def flatten_observations(self, observations: Sequence[Any]) -> Arrays:
+    @cached_property
+    def mask_leaves(self) -> tuple[Leaf, ...]:
+        """The observation's parts that are its action mask: one flat, or one for each part of the action."""
+        found = {
+            leaf.path[place + 1 :]: leaf
+            for leaf in spaces.leaves(self.observation_space)
+            for place, key in enumerate(leaf.path)
+            if key in MASK_KEYS and isinstance(leaf.space, spaces.NUMERIC)
+        }
+        paths = [leaf.path for leaf in self.actions if leaf.is_categorical]
+        parts = [found[path] for path in paths] if found.keys() == set(paths) else list(found.values())
+        return tuple(parts) if sum(leaf.size for leaf in parts) == self.mask_size else ()
+
+    def observed_mask(self, states: Sequence[State]) -> list[State]:
+        """Those of the states that make up the mask. There are none if ignore_keys has left it out."""
+        by_path = {leaf.path: state for leaf, state in zip(self.observations, states, strict=True)}
+        parts = [by_path[leaf.path] for leaf in self.mask_leaves if leaf.path in by_path]
+        return parts if len(parts) == len(self.mask_leaves) else []
+
+    def check_exact(self) -> None:
+        """Refuses spaces whose values would be changed on their way, or whose mask would be missed."""
+        self.to_json()
+        for role, parts in (("observation", self.observations), ("action", self.actions)):
+            for name, count in collections.Counter(leaf.name for leaf in parts).items():
+                if count > 1:
+                    raise UsageError(f"Two parts of the {role} have keys that read as {name!r}. Rename one.")
+            for leaf in parts:
+                if role == "action" or leaf.is_categorical:
+                    leaf.check_exact(role)
+        for leaf in self.observations if self.mask_size and not self.mask_leaves else ():
+            if any(key in MASK_KEYS for key in leaf.path):
+                raise UsageError(
+                    f"{leaf.describe('observation')} must have a flag for each of the action's "
+                    f"{self.mask_size} options. If it is no action mask, give it another key."
+                )
+
+    def flatten_observations(
+        self, observations: Sequence[Any], terminated: np.ndarray | bool = False
+    ) -> Arrays:
         """One array [B, ...] for each leaf, from B observations."""
         arrays = []
         for leaf in self.observations:
-            part = f"observation's part {leaf.name!r}" if leaf.path else "observation"
             try:
                 values = [leaf.pick(nest) for nest in observations] if leaf.path else observations
-                arrays.append(np.array(values, leaf.dtype))
+                array = np.array(
+                    [np.ravel(value) for value in values] if _is_ragged(leaf, values) else values
+                )
+                array = array if array.dtype.kind in "biuf" else array.astype(float)
             except (LookupError, TypeError, ValueError) as error:
-                raise UsageError(f"The {part} does not fit {leaf.space}: {error!r}") from None
-            if arrays[-1].shape[1:] != leaf.shape:
-                raise UsageError(f"The {part} has shape {arrays[-1].shape[1:]}; its space has {leaf.shape}.")
+                raise UsageError(
+                    f"{leaf.describe('observation')} does not fit {leaf.space}: {error!r}"
+                ) from None
+            if array.shape[1:] != leaf.shape:
+                if leaf.size != 1 or array.size != len(array):
+                    raise UsageError(
+                        f"{leaf.describe('observation')} has shape {array.shape[1:]}; "
+                        f"its space has {leaf.shape}."
+                    )
+                array = array.reshape(-1, *leaf.shape)  # A plain number for one element, or the reverse.
+            arrays.append(leaf.exact(array, terminated))
         return tuple(arrays)
 
     def nest_action(self, env_actions: Sequence[np.ndarray]) -> Any:
@@ -96,41 +148,6 @@ class Spec:
             rows = zip(*(_rows(leaf, leaf.pick(batch)) for leaf in self.actions), strict=True)
             return [spaces.assemble(self.action_space, iter(row)) for row in rows]
         return _rows(self.actions[0], batch)
-
-    def flatten_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """Flags [*batch, mask_size], from one flat array or a nest in the action's form."""
-        if not isinstance(mask, np.ndarray):
-            mask = np.concatenate(self._mask_parts(mask, batch), axis=-1)
-        flags = mask.astype(bool).reshape(*batch, -1)
-        if flags.shape[-1] != self.mask_size:
-            raise UsageError(
-                f"action_mask has {flags.shape[-1]} flags, but the action has {self.mask_size} options."
-            )
-        return flags
-
-    def _mask_parts(self, mask: Any, batch: tuple[int, ...]) -> list[np.ndarray]:
-        def arrays(part: Any) -> list[np.ndarray]:
-            if isinstance(part, list | tuple) and not all(map(np.isscalar, part)):
-                return [array for item in part for array in arrays(item)]
-            return [np.reshape(part, (*batch, -1))]
-
-        nested = self.actions[0].path and isinstance(mask, Mapping | tuple)
-        if not nested or (isinstance(mask, tuple) and all(map(np.isscalar, mask))):
-            return arrays(mask)
-        keys = {leaf.path[0] for leaf in self.actions}
-        for key in set(mask) - keys if isinstance(mask, Mapping) else ():
-            raise UsageError(
-                f"action_mask has the key {key!r}, and the action has not.{suggest(str(key), map(str, keys))}"
-            )
-        parts: list[np.ndarray] = []
-        for leaf in self.actions:
-            if leaf.is_categorical:
-                try:
-                    part = leaf.pick(mask)
-                except (LookupError, TypeError):
-                    part = None
-                parts += [np.ones((*batch, leaf.choices.sum()))] if part is None else arrays(part)
-        return parts
 
     def without_choice(self, masks: np.ndarray) -> np.ndarray:
         """Which of the masks [B, mask_size] forbid every option of some choice."""
@@ -152,6 +169,11 @@ class Spec:
             key: spaces.from_json(description[key]) for key in ("observation_space", "action_space")
         }
         return cls(**description | restored)
+
+
+def _is_ragged(leaf: Leaf, values: Sequence[Any]) -> bool:
+    """One element may come as a number from `reset` and as an array from `step`."""
+    return leaf.size == 1 and len(set(map(type, values))) > 1
 
 
 def _rows(leaf: Leaf, batch: np.ndarray) -> list[Any]:

@@ -1,22 +1,48 @@
 """What an algorithm must say. The loop, transport, checkpoints and metrics are not its concern."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
-import keras
-import tensorflow as tf
+import numpy as np
+from gymnasium.spaces import Discrete
 
-from greenroom.core import algorithms, own_code
+from greenroom.core import presets
+from greenroom.core.batching import Batching
 from greenroom.core.config import Config
-from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout
+from greenroom.core.settings import LoopSettings
+from greenroom.core.spaces import UNBOUNDED
 from greenroom.core.spec import Spec
-from greenroom.learner.encoders import Inputs, Preprocessor
+from greenroom.learner.deferred import encoders, keras, tf
+from greenroom.learner.update.inputs import LiveSettings, Noise
 
-Tensors = dict[str, tf.Tensor]
+Tensors: TypeAlias = dict[str, "tf.Tensor"]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Actions(NamedTuple):
+    """A kind of action space."""
+
+    name: str
+    includes: Callable[[Spec], bool]
+
+
+ANY_ACTIONS = Actions("any", lambda spec: True)
+ONE_DISCRETE = Actions(
+    "one Discrete", lambda spec: len(spec.actions) == 1 and isinstance(spec.actions[0].space, Discrete)
+)
+BOUNDED_BOX = Actions(
+    "bounded Box",
+    lambda spec: (
+        not spec.mask_size
+        and all(np.abs([leaf.space.low, leaf.space.high]).max() < UNBOUNDED for leaf in spec.actions)
+    ),
+)
 
 
 class Decision(NamedTuple):
@@ -35,35 +61,79 @@ class Step(NamedTuple):
     """What a gradient step knows beside its minibatch."""
 
     targets: Tensors  # The minibatch's share of what `prepare` returned, and from replay `importance` [1, B].
-    scheduled: Tensors  # The present `clip` and `entropy_cost`.
+    scheduled: Tensors  # The present `epsilon`, and each setting that has a schedule.
     target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
+    reward_unit: tf.Tensor | float = 1.0  # The root mean square of the rewards so far that were not zero.
 
 
 class Trained(NamedTuple):
-    """Layers that share an optimiser: one Adam and one clipping of the gradient's norm."""
+    """Layers or variables that share an optimiser: one Adam and one clipping of the gradient's norm."""
 
-    layers: Sequence[keras.Layer]
-    learning_rate: float
+    layers: Sequence[keras.Layer | keras.Variable]
+    # By default the run's. Another keeps its ratio to the run's, through schedules and changes.
+    learning_rate: float | None = None
+    period: int = 1  # It steps on every so many gradient steps.
+
+
+def stepwise(loss: Method) -> Method:
+    """Marks a loss that needs no successors, so that minibatches can be single steps, on a time axis of 1."""
+    loss.is_stepwise = True  # type: ignore[attr-defined]
+    return loss
 
 
 class Algorithm(abc.ABC):
-    """Builds its layers in `__init__`. All methods are traced once, with the weights swapped in."""
+    """Declares itself in class attributes, and builds its layers in `__init__`. Its methods are traced once.
+
+    A Keras variable that no optimiser trains is state: `prepare` and `loss` may assign to it.
+    """
+
+    class Settings(LoopSettings):
+        """What it takes beside the settings of every run."""
+
+    actions: ClassVar[Actions] = ANY_ACTIONS
+    takes_memory: ClassVar[bool] = True
+    presets: ClassVar[Sequence[presets.Preset]] = presets.FOR_ANY_ALGORITHM
+    has_target = False
 
     optimisers: dict[str, Trained]
-    has_target = False
+    settings: Any
 
     def __init__(self, spec: Spec, config: Config) -> None:
         self.spec, self.config, self.memory_size = spec, config, config.memory_width
-        self.heads = Heads(config, spec)
-        self.preprocessor = Preprocessor(spec, config)
+        # In `prepare` and `loss` its real numbers are tensors, which change without a recompile.
+        self.settings = LiveSettings(spec, config, self.Settings)
+        self.heads: Heads = self.settings.heads
+        self.noise = Noise()
+        self.preprocessor = encoders.Preprocessor(spec, config)
+        self.observers = self.preprocessor.new_observers()
+
+    @classmethod
+    def batching(cls, config: Config) -> Batching:
+        if config.replay_size:
+            return Batching.replayed(config)
+        return Batching.fresh(config, by_sequence=bool(config.memory) or not hasattr(cls.loss, "is_stepwise"))
+
+    @classmethod
+    def check(cls, config: Config, spec: Spec) -> None:
+        """Raises UsageError for settings that do not go together."""
+
+    @classmethod
+    def unused(cls, config: Config) -> dict[str, str]:
+        """The settings of every run that it would ignore, each with what it needs."""
+        return {}
 
     @abc.abstractmethod
     def act(
-        self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
+        self,
+        inputs: encoders.Inputs,
+        memory: tf.Tensor,
+        masks: tf.Tensor,
+        noise: tf.Tensor,
+        epsilon: tf.Tensor,
     ) -> Decision:
         """One step for B environments. With noise and ε [B, 1] at zero it must be greedy."""
 
-    def value(self, inputs: Inputs, memory: tf.Tensor) -> tf.Tensor | None:
+    def value(self, inputs: encoders.Inputs, memory: tf.Tensor) -> tf.Tensor | None:
         """State values [B, K] in reward units, if the algorithm has baselines."""
         return None
 
@@ -73,23 +143,9 @@ class Algorithm(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, rollout: Rollout, step: Step) -> Loss:
-        """The loss on one minibatch.
-
-        A minibatch is whole unrolls. Only the built-in actor-critics, without memory or pixel control, get
-        shuffled steps instead if they take several gradient steps: a time axis of 1 and no successors.
-        """
+        """The loss on one minibatch, which is whole unrolls unless the method is marked `stepwise`."""
 
     def rewards_and_continuations(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
         """Without baselines: the weighted sum of the components, and γ where the episode goes on."""
-        rewards = tf.reduce_sum(rollout.rewards * self.heads.reward_weights, -1)
-        return rewards, self.heads.discount[0] * rollout.discounts
-
-
-def build(spec: Spec, config: Config) -> Algorithm:
-    name = config.algo
-    if name in algorithms.ALGORITHMS:
-        name = f"greenroom.learner.algorithms.{name}:{algorithms.ALGORITHMS[name].class_name}"
-    kind = own_code.load(name, "algo")
-    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
-        raise UsageError(f"algo {name} must be a subclass of greenroom.learner.algorithm.Algorithm.")
-    return kind(spec, config)
+        rewards = tf.reduce_sum(rollout.rewards * self.settings.reward_weights, -1)
+        return rewards, self.settings.discount[0] * rollout.discounts

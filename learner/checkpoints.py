@@ -1,5 +1,6 @@
 """Checkpoints: NumPy archives of plain arrays and one JSON document, with no pickle."""
 
+import io
 import json
 import logging
 import zipfile
@@ -8,11 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from greenroom.core.config import Config, checked
 from greenroom.core.errors import UsageError
 from greenroom.core.files import replacing
+from greenroom.core.heads import Heads
 from greenroom.core.messages import Graph
+from greenroom.core.spec import Spec
+from greenroom.learner.reward_scale import RewardScale
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2  # The one before stands in for a damaged newest.
 _log = logging.getLogger("greenroom")
 
@@ -24,6 +29,7 @@ class Checkpoint(NamedTuple):
     learner: dict[str, np.ndarray]  # weights, normalisers and the optimiser
     policies: dict[str, np.ndarray]  # the "latest" and "best" weights, as actors take them
     graphs: dict[str, Graph]  # those for LiteRT, with which a policy loads without TensorFlow
+    format: int = FORMAT  # of the file that it was read from
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> Path:
@@ -59,37 +65,56 @@ def read_latest(folder: Path) -> Checkpoint:
     for path in reversed(paths):
         try:
             return read(path)
-        except (zipfile.BadZipFile, OSError, EOFError, KeyError, ValueError) as error:
-            if isinstance(error, UsageError):
-                raise
-            _log.warning("%s is damaged (%s); trying the checkpoint before it.", path, error)
+        except (UsageError, MemoryError):
+            raise
+        except PermissionError:
+            raise UsageError(f"{path} belongs to another user, who must let you read it.") from None
+        except Exception as error:  # Damage to an archive's headers shows as errors of many kinds.
+            _log.warning("%s is damaged (%r); trying the checkpoint before it.", path, error)
     raise UsageError(f"{folder.parent} has no {'readable ' if paths else ''}checkpoint.")
 
 
 def read(path: Path) -> Checkpoint:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        document = json.loads(archive["document"].tobytes())
-        if document["format"] > FORMAT:
-            raise UsageError(
-                f"{path} has format {document['format']}, and this Greenroom reads {FORMAT}. Upgrade it."
-            )
-        parts: dict[str, dict[str, np.ndarray]] = {"learner": {}, "policies": {}, "graphs": {}}
-        for key in set(archive) - {"document"}:
-            part, name = key.split("/", 1)
-            parts[part][name] = archive[key]
+    with zipfile.ZipFile(path) as archive:
+        # A member's checksum is compared only when it is read to its end, so that comes before NumPy.
+        arrays = {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+        }
+    document = json.loads(arrays.pop("document").tobytes())
+    if document["format"] > FORMAT:
+        raise UsageError(
+            f"{path} has format {document['format']}, and this Greenroom reads {FORMAT}. Upgrade it."
+        )
     graphs = {
-        name: Graph(**graph | {"program": parts["graphs"][name].tobytes()})
+        name: Graph(**graph | {"program": arrays[f"graphs/{name}"].tobytes()})
         for name, graph in document["graphs"].items()
     }
-    return Checkpoint(
+    if any(graph.runtime != "litert" for graph in graphs.values()):
+        raise UsageError(f"{path} holds a TensorFlow graph. Greenroom never saves one, and will not run it.")
+    checkpoint = Checkpoint(
         document["config"],
         document["spec"],
         document["progress"],
-        parts["learner"],
-        parts["policies"],
+        {
+            name.removeprefix("learner/"): array
+            for name, array in arrays.items()
+            if name.startswith("learner/")
+        },
+        {name: arrays[f"policies/{name}"] for name in ("latest", "best")},
         graphs,
+        document["format"],
     )
+    return _from_format_1(checkpoint) if checkpoint.format == 1 else checkpoint
 
 
 def paths_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 12 + ".npz"))
+
+
+def _from_format_1(checkpoint: Checkpoint) -> Checkpoint:
+    """Its Q-values are in plain reward units. It also lacks the vector of state, which `Layout` fills in."""
+    heads = Heads(checked(Config, checkpoint.config), Spec.from_json(checkpoint.spec)).count
+    return checkpoint._replace(
+        learner=checkpoint.learner | {"reward_scale": RewardScale.of_unit_one(heads).state}
+    )

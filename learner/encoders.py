@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,12 +12,11 @@ import tensorflow as tf
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.spaces import Leaf
+from greenroom.core.spaces import MOST_ONE_HOT, Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.layers.convolutions import SMALLEST_NATURE_SIDE, convolutions
-from greenroom.learner.layers.normalisers import Moments
+from greenroom.learner.layers.normalisers import Moments, RobustObserver
 
-MOST_ONE_HOT = 2048
 EMBEDDING_SIZE = 64
 
 
@@ -31,11 +31,15 @@ class Preprocessor(keras.Layer):
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__()
         self.leaves, self._pixel_dtype = spec.observations, config.precision
-        self.moments = {
-            str(index): Moments(_network_shape(leaf)[-1], relative_floor=1e-6)
+        normalised = [
+            index
             for index, leaf in enumerate(self.leaves)
             if config.normalize_observations and not leaf.is_categorical and not _is_pixels(leaf)
-        }
+        ]
+        self.moments = {str(index): Moments(_network_shape(self.leaves[index])[-1]) for index in normalised}
+        # All vectors are observed as one, so that many leaves compile as quickly as few.
+        vectors = [index for index in normalised if not self.leaves[index].image_axes]
+        self._together = [vectors] * bool(vectors) + [[index] for index in normalised if index not in vectors]
 
     def inputs(self, states: Sequence[tf.Tensor]) -> Inputs:
         """Takes states with any leading axes, which it flattens."""
@@ -53,13 +57,30 @@ class Preprocessor(keras.Layer):
             scale = 1 / max(float(leaf.space.high.max()), 1)
             return _arranged(leaf, tf.cast(state, self._pixel_dtype) * scale)
         features = _arranged(leaf, tf.cast(state, tf.float32))
-        return self.moments[str(index)].standardise(features) if str(index) in self.moments else features
+        return (
+            self.moments[str(index)].estimate.standardise(features)
+            if str(index) in self.moments
+            else features
+        )
 
-    def observe(self, states: Sequence[tf.Tensor], weights: tf.Tensor) -> None:
-        for index, moments in self.moments.items():
-            features = _arranged(self.leaves[int(index)], tf.cast(states[int(index)], tf.float32))
-            valid = tf.reshape(weights, [-1] + [1] * (features.shape.rank - 2))
-            moments.observe(features, tf.broadcast_to(valid, features.shape[:-1]))
+    def new_observers(self) -> list[RobustObserver]:
+        """They hold what only the learner needs, and so are no part of this layer."""
+        sizes = [[self.moments[str(index)].mean.shape[0] for index in indices] for indices in self._together]
+        return [RobustObserver(sum(parts)) for parts in sizes]
+
+    def observe(
+        self, states: Sequence[tf.Tensor], weights: tf.Tensor, observers: list[RobustObserver]
+    ) -> None:
+        """`weights` [N] marks the real ones among the states."""
+        for indices, observer in zip(self._together, observers, strict=True):
+            features = tf.concat(
+                [_arranged(self.leaves[i], tf.cast(states[i], tf.float32)) for i in indices], -1
+            )
+            observer.observe(
+                [self.moments[str(index)] for index in indices],
+                tf.reshape(features, [-1, features.shape[-1]]),
+                tf.repeat(weights, pixels) if (pixels := math.prod(features.shape[1:-1])) > 1 else weights,
+            )
 
 
 class Encoder(keras.Layer):
@@ -67,7 +88,7 @@ class Encoder(keras.Layer):
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__()
-        self._names = [leaf.name for leaf in spec.observations]
+        self._names = [leaf.name for leaf in spec.observations if leaf.path]
         self.own = _own_encoder(config.encoder) if config.encoder else None
         self.by_leaf = [] if config.encoder else [_encoder_of(leaf) for leaf in spec.observations]
         blanks = [
@@ -78,11 +99,22 @@ class Encoder(keras.Layer):
 
     def features(self, inputs: Inputs) -> tf.Tensor:
         if self.own:
-            parts = [self.own(dict(zip(self._names, inputs, strict=True)) if self._names[0] else inputs[0])]
+            parts = [self.own(self._nested(inputs))]
         else:
             parts = [layer(tensor) for layer, tensor in zip(self.by_leaf, inputs, strict=True)]
         flat = [tf.reshape(part, [-1, math.prod(part.shape[1:])]) for part in parts]
         return tf.concat([tf.cast(part, self.compute_dtype) for part in flat], -1)
+
+    def observe(self, inputs: Inputs, seed: Callable[[], tf.Tensor]) -> None:
+        """Runs the user's encoder as in training, only for what it assigns."""
+        assert self.own is not None
+        for generator_state in self.own.variables:
+            if generator_state.dtype != "float32":  # That of a dropout layer.
+                generator_state.assign(tf.cast(seed(), generator_state.dtype))
+        self.own(self._nested(inputs), training=True)
+
+    def _nested(self, inputs: Inputs) -> Any:
+        return dict(zip(self._names, inputs, strict=True)) if self._names else inputs[0]
 
 
 def _own_encoder(name: str) -> keras.Layer:

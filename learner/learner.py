@@ -1,6 +1,5 @@
 """Holds the weights and the optimiser on the device, and makes one compiled call for each update."""
 
-import ctypes
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +9,19 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout, join
 from greenroom.core.spec import Spec
-from greenroom.learner import algorithm, schedules
-from greenroom.learner.update.function import Update
-from greenroom.learner.update.parameters import Layout
+from greenroom.learner import schedules
+from greenroom.learner.algorithm import Algorithm
+from greenroom.learner.algorithms import registry
+from greenroom.learner.reward_scale import RewardScale
+from greenroom.learner.update import programs
+from greenroom.learner.update.function import Numbers, Update
+from greenroom.learner.update.inputs import WatchedConfig
+from greenroom.learner.update.parameters import STATE, Layout
 
 
 class Result(NamedTuple):
@@ -26,19 +30,54 @@ class Result(NamedTuple):
 
 
 class Learner:
-    def __init__(self, spec: Spec, config: Config) -> None:
-        self._config, self.batching = config, Batching.of(config)
-        self.device = _choose_device(config)
+    def __init__(self, spec: Spec, config: Config, code_is_fixed: bool = False) -> None:
+        """The user's own code may change between runs, so its program is reused only if `code_is_fixed`."""
+        self.spec, self.device = spec, _choose_device(config)
+        self._watched = watched = WatchedConfig.of(config)
         # Acting is always in float32. A twin with the same layout computes the update in a lower precision.
-        self.algorithm = _build_seeded(spec, config.model_copy(update={"precision": "float32"}))
-        self.layout = Layout(self.algorithm)
-        twin = self.algorithm if config.precision == "float32" else _build_seeded(spec, config)
+        self.algorithm = _build(spec, watched.model_copy(update={"precision": "float32"}), config.seed)
+        self.layout, self.batching = Layout(self.algorithm), self.algorithm.batching(config)
+        twin = self.algorithm if config.precision == "float32" else _build(spec, watched, config.seed)
         self._update = Update(twin, Layout(twin))
-        self.compile_seconds = 0.0
         with tf.device(self.device):
             self._state = tf.nest.map_structure(tf.Variable, self._update.initial_state())
-        self._compiled: Any = None
+        self.variables = tree.flatten(self._state)
+        self._handles = [variable.handle for variable in self.variables]
         self.vector = np.concatenate(list(self.layout.initial().values()))
+        self.reward_scale = RewardScale(self.algorithm.heads.count)
+        self.config, self._settings = config, self.algorithm.settings.numbers(config)
+        self._seed = np.random.SeedSequence(config.seed).generate_state(1)[0] >> 8
+        self.compile_seconds = 0.0
+
+        sizes = (
+            config.num_envs,
+            config.unroll_length,
+            config.burn_in,
+            self.batching,
+            _shapes(self._settings),
+        )
+        is_reusable = code_is_fixed or (config.algo in registry.BUILT_IN and not config.encoder)
+        self._shapes = is_reusable and repr(
+            (config.algo, config.precision, self.device, spec.to_json(), sizes)
+        )
+        self.program = programs.find(self._shapes, config.to_dict("json")) or programs.Program()
+
+    def configure(self, config: Config) -> None:
+        """Takes other numbers for the updates that follow."""
+        before, after = self.config.to_dict("json"), config.to_dict("json")
+        settings = self.algorithm.settings.numbers(config)
+        reshaped = {name for name, _ in _shapes(settings).items() ^ _shapes(self._settings).items()}
+        for name in sorted(self.constants | reshaped):
+            if before.get(name) != after.get(name):
+                raise UsageError(
+                    f"{name} cannot change so in a live run: it is built into the compiled update."
+                )
+        self.config, self._settings = config, settings
+
+    @property
+    def constants(self) -> set[str]:
+        """The settings that the algorithm has read as plain values. Its learning rates are only ratios."""
+        return (self._watched._read | self.program.constants.keys()) - {"learning_rate"}
 
     def describe_device(self) -> str:
         if self.device.startswith("CPU"):
@@ -61,37 +100,44 @@ class Learner:
 
         return join(rollouts, np.concatenate if self.device == "CPU" else concatenate)
 
+    def observe_rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+        """Takes a batch of new experience. Returns how many outliers each column of each rollout has."""
+        rewards = np.concatenate([rollout.rewards for rollout in rollouts], axis=1)
+        weights = np.concatenate([rollout.weights for rollout in rollouts], axis=1)
+        outliers = self.reward_scale.observe(rewards, weights, self._settings["reward_weights"])
+        return list(outliers.reshape(len(rollouts), -1))
+
     def update(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None
     ) -> Result | None:
         """Returns None if the update was not finite, and was left out."""
         tensors, run = self.traceable(rollout, version, env_steps, importance)
         with tf.device(self.device):
-            results = (self._call(tensors) if self._compiled else self._compile(run, tensors)).numpy()
-        metrics_start, metrics_end = (
-            len(self.vector),
-            len(results) - 1 - (0 if importance is None else len(importance)),
-        )
+            results = (
+                self.program(self._handles, tensors) if self.program.update else self._compile(run, tensors)
+            ).numpy()
         if not results[-1]:
             return None
-        self.vector = results[:metrics_start]
-        return Result(results[metrics_start:metrics_end], results[metrics_end:-1])
+        start, end = len(self.vector), len(results) - 1 - (0 if importance is None else len(importance))
+        self.vector = results[:start]
+        return Result(results[start:end], results[end:-1])
 
     def traceable(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None
     ) -> tuple[list[tf.Tensor], Callable[..., tf.Tensor]]:
-        """An update's arguments on the device, and the function of them that is compiled."""
-        scheduled = schedules.scheduled(self._config, env_steps)
+        """An update's arguments on the device, and the compiled function of its variables and them."""
+        numbers = self._numbers(env_steps)
+        flat = [*numbers.settings.values(), *numbers[1:]]
         targets = {} if importance is None else {"importance": importance[None]}
-        arguments = (rollout, targets, self._order(version), np.array([*scheduled.values()], np.float32))
+        arguments = (rollout, targets, self._order(version), np.concatenate(flat, None, dtype=np.float32))
 
         def run(*tensors: tf.Tensor) -> tf.Tensor:
-            unrolls, extras, order, values = tree.unflatten_as(arguments, tensors)
-            before = tf.nest.map_structure(tf.convert_to_tensor, self._state)
-            state, report = self._update(
-                before, unrolls, extras, order, dict(zip(scheduled, tf.unstack(values), strict=True))
-            )
-            tf.nest.map_structure(lambda variable, value: variable.assign(value), self._state, state)
+            variables, (unrolls, extras, order, vector) = tree.unflatten_as((self._state, arguments), tensors)
+            parts = map(tf.reshape, tf.split(vector, [np.size(part) for part in flat]), map(np.shape, flat))
+            inputs = Numbers(dict(zip(numbers.settings, parts, strict=False)), *parts)
+            before = tf.nest.map_structure(tf.convert_to_tensor, variables)
+            state, report = self._update(before, unrolls, extras, order, inputs)
+            tf.nest.map_structure(lambda variable, value: variable.assign(value), variables, state)
             # One array comes back from the device.
             return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
 
@@ -100,9 +146,9 @@ class Learner:
 
     def name_metrics(self, metrics: np.ndarray) -> dict[str, Any]:
         """As metrics.jsonl has them: a metric of each head is a dict, and so is the loss."""
-        values, heads = iter(metrics.tolist()), self.algorithm.heads.names
+        values, heads = iter(metrics.tolist()), Heads(self.config, self.spec).names
         named: dict[str, Any] = {"loss": {}}
-        for name, is_for_each_head in self._update.metric_names.items():
+        for name, is_for_each_head in self.program.metric_names.items():
             if (term := name.removeprefix("loss/")) != name:
                 labels = [f"{term}/{head}" for head in heads] if is_for_each_head else [term]
                 named["loss"] |= {label: next(values) for label in labels}
@@ -111,28 +157,39 @@ class Learner:
         return named
 
     def save(self) -> dict[str, np.ndarray]:
-        return {name: variable.numpy() for name, variable in self._named_variables().items()}
+        arrays = {name: variable.numpy() for name, variable in self._named_variables().items()}
+        return arrays | {"reward_scale": self.reward_scale.state.copy()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """What format 1 or a new task lacks is as it starts."""
+        arrays = {f"weights/{STATE}": self.layout.initial()[STATE], **arrays}
         for name, variable in self._named_variables().items():
             if name not in arrays or arrays[name].shape != variable.shape:
                 raise UsageError(
                     f"The checkpoint's {name} does not fit the network that these settings build."
                 )
             variable.assign(arrays[name])
+        self.reward_scale = RewardScale(self.algorithm.heads.count, arrays.get("reward_scale"))
         self.vector = np.concatenate([arrays[f"weights/{name}"] for name in self.layout.groups])
 
-    def start_from(self, weights: Mapping[str, np.ndarray]) -> None:
+    def start_from(self, vector: np.ndarray) -> None:
         """Takes another run's weights, for the target network too, and leaves the optimiser new."""
-        own = self.save()
-        if weights.keys() != {name for name in own if name.startswith("weights/")}:
-            raise UsageError(f"The networks of the run in init_from are not those of {self._config.algo}.")
-        self.restore(
-            own | dict(weights) | {name.replace("weights/", "target/"): weights[name] for name in weights}
-        )
+        vectors = self.layout.split(vector)
+        copies = {f"{part}/{name}": vectors[name] for part in ("weights", "target") for name in vectors}
+        self.restore(self.save() | copies)
 
     def _named_variables(self) -> dict[str, tf.Variable]:
         return {"/".join(path): variable for path, variable in tree.flatten_with_path(self._state)}
+
+    def _numbers(self, env_steps: int) -> Numbers:
+        config, traits, scale = self.config, self.algorithm.settings.traits, self.reward_scale
+        settings = {
+            name: value * schedules.factor(config, schedule, env_steps)
+            if (schedule := traits[name].schedule)
+            else value
+            for name, value in self._settings.items()
+        }
+        return Numbers(settings, schedules.epsilon(config, env_steps), self._seed, scale.limit, scale.unit)
 
     def _order(self, version: int) -> np.ndarray:
         """Shuffles on the host, from the seed and the version alone, so there is no random state to save."""
@@ -140,39 +197,23 @@ class Learner:
         if minibatches == 1:
             return np.zeros((epochs, 0), np.int32)
         order = np.tile(np.arange(items, dtype=np.int32), (epochs, 1))
-        if not self._config.replay_size:  # Replay's draws are in random order already.
-            order = np.random.default_rng([self._config.seed, version]).permuted(order, axis=1)
+        if not self.config.replay_size:  # Replay's draws are in random order already.
+            order = np.random.default_rng([self.config.seed, version]).permuted(order, axis=1)
         return order.reshape(epochs * minibatches, -1)
 
-    def _call(self, tensors: list[tf.Tensor]) -> tf.Tensor:
-        """Skips the matching of arguments to the signature, which is a tenth of a small update's time."""
-        return self._compiled.inference_fn.call_flat(*tensors, *self._compiled.captured_inputs)[0]
-
     def _compile(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
-        """Compiles by making the first call, and returns its result."""
-
-        def call(use_xla: bool) -> tf.Tensor:
-            self.function = tf.function(run, jit_compile=use_xla, autograph=False)
-            self._compiled = self.function.get_concrete_function(*first)
-            return self._compiled(*first)
-
-        began = time.perf_counter()
-        try:
-            # On the CPU, oneDNN convolves twice as fast as XLA.
-            results = call(use_xla=self.device != "CPU" or not self.algorithm.spec.has_images)
-        except tf.errors.InvalidArgumentError as error:
-            if "unsupported operations" not in error.message:
-                raise
-            results = call(use_xla=False)  # The user's own code has an operation that XLA lacks.
-        _return_free_memory()
+        began, program = time.perf_counter(), self.program
+        # On the CPU, oneDNN convolves twice as fast as XLA.
+        results = program.compile(
+            run, self.variables, first, self.device != "CPU" or not self.spec.has_images
+        )
+        settings = self.config.to_dict("json")
+        program.constants = {name: settings.get(name) for name in self.constants}
+        program.metric_names = self._update.metric_names
+        if self._shapes:
+            programs.keep(self._shapes, program)
         self.compile_seconds = time.perf_counter() - began
         return results
-
-
-def _return_free_memory() -> None:
-    """glibc would keep all that the compiler has used."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _choose_device(config: Config) -> str:
@@ -185,12 +226,16 @@ def _choose_device(config: Config) -> str:
     return "GPU:0" if gpus else "CPU"
 
 
-def _build_seeded(spec: Spec, config: Config) -> algorithm.Algorithm:
+def _shapes(numbers: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in numbers.items()}
+
+
+def _build(spec: Spec, config: Config, seed: int) -> Algorithm:
     """Keras seeds each initialiser from Python's global generator, which is the caller's in a serial run."""
     callers_state = random.getstate()
-    random.seed(config.seed)
+    random.seed(seed)
     try:
         with tf.device("CPU"):
-            return algorithm.build(spec, config)
+            return registry.find(config.algo)(spec, config)
     finally:
         random.setstate(callers_state)

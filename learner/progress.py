@@ -1,43 +1,111 @@
 """A run's counters and its last episodes: what decides when it stops and which policy was best."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from greenroom.core.rollout import Episodes
+from greenroom.core.config import Config
+from greenroom.core.heads import Heads
+from greenroom.core.rollout import Fragment
+from greenroom.core.spec import Spec
+from greenroom.learner.best_policy import BestPolicy
+from greenroom.learner.checkpoints import Checkpoint
 
 WINDOW = 100
+Outcome = Literal["steps", "return", "stopped"]
 
 
 @dataclasses.dataclass
-class Progress:
-    window: np.ndarray  # [up to WINDOW, components + 1]: each episode's returns, and then its length
+class Counters:
     env_steps: int = 0
     updates: int = 0
     episodes: int = 0
     bad_steps: int = 0
+    outlier_rewards: int = 0
     skipped_updates: int = 0
-    best_return: float | None = None
     starts: int = 0  # How often the learner has started, which gives each start new random streams.
 
-    def add(self, episodes: Episodes) -> None:
-        if len(episodes.lengths):
-            self.episodes += len(episodes.lengths)
-            rows = np.column_stack([episodes.returns, episodes.lengths])
-            self.window = np.concatenate([self.window, rows])[-WINDOW:]
 
-    @property
-    def is_window_full(self) -> bool:
-        return len(self.window) == WINDOW
+class Progress:
+    def __init__(self, spec: Spec, config: Config, checkpoint: Checkpoint | None) -> None:
+        saved = dict(checkpoint.progress if checkpoint else {})
+        self._spec = spec
+        self.outcome: Outcome | None = None
+        self.best = BestPolicy(
+            saved.pop("best_return", None), checkpoint.policies["best"] if checkpoint else None
+        )
+        # A row for each episode: its returns and its length, then the version that acted halfway through it.
+        # That is NaN where its return holds an outlier, and -1 where it was played before this start.
+        window = np.reshape(saved.pop("window", []), (-1, len(spec.components) + 1))
+        self._window = np.column_stack([window, np.full(len(window), -1)])
+        self.counters = Counters(**saved)
+        self.counters.starts += 1
+        self._first_version = self.counters.updates
+        self._with_outlier: set[tuple[int, int]] = set()  # The actor and column of each such open episode.
+        self.configure(config)
 
-    def return_mean(self, component_weights: np.ndarray) -> float | None:
-        return float(self.window[:, :-1].mean(axis=0) @ component_weights) if len(self.window) else None
+    def configure(self, config: Config) -> None:
+        self._config, self._component_weights = config, Heads(config, self._spec).component_weights
+
+    def forget_scores(self) -> None:
+        """For a changed task, on which they would mean nothing."""
+        self._window, self.best.score, self.best.vector = self._window[:0], None, None
+
+    def add(self, fragments: Sequence[Fragment], outliers: Sequence[np.ndarray]) -> None:
+        """`outliers` counts, for each column of each fragment, the rewards that are not yet believed."""
+        counters, episodes_before = self.counters, self.counters.episodes
+        for fragment, counts in zip(fragments, outliers, strict=True):
+            counters.env_steps += int(np.count_nonzero(fragment.rollout.weights))
+            counters.bad_steps += int(fragment.bad_steps.sum())
+            self._add_episodes(fragment, counts)
+        if counters.episodes > episodes_before:
+            self._judge()
+        if counters.env_steps >= self._config.steps:
+            self.outcome = self.outcome or "steps"
+
+    def metrics(self) -> dict[str, Any]:
+        *returns, length = self._window[:, :-1].mean(axis=0).tolist() if len(self._window) else [None]
+        counted = dataclasses.asdict(self.counters)
+        del counted["starts"]
+        return counted | {
+            "return_mean": self._return_mean(self._window) if len(self._window) else None,
+            "return_best": self.best.score,
+            "return_component": dict(zip(self._spec.components, returns, strict=False)),
+            "episode_length": length,
+        }
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"window": self.window.tolist()}
+        window = self._window[~np.isnan(self._window[:, -1]), :-1]
+        return dataclasses.asdict(self.counters) | {"window": window.tolist(), "best_return": self.best.score}
 
-    @classmethod
-    def from_json(cls, document: dict[str, Any], components: int) -> "Progress":
-        window = np.reshape(document.get("window", []), (-1, components + 1))
-        return cls(window, **{name: value for name, value in document.items() if name != "window"})
+    def _add_episodes(self, fragment: Fragment, outliers: np.ndarray) -> None:
+        returns, lengths, columns = fragment.episodes[:3]
+        versions = np.maximum(
+            fragment.version - lengths // (2 * self._config.unroll_length), self._first_version
+        )
+        if self._with_outlier or outliers.any():
+            self.counters.outlier_rewards += int(outliers.sum())
+            fresh = {(fragment.actor, column) for column in np.flatnonzero(outliers).tolist()}
+            ended = [(fragment.actor, column) for column in columns.tolist()]
+            versions = np.where([place in fresh | self._with_outlier for place in ended], np.nan, versions)
+            self._with_outlier = self._with_outlier.difference(ended) | fresh
+        if len(lengths):
+            self.counters.episodes += len(lengths)
+            rows = np.column_stack([returns, lengths, versions])
+            self._window = np.concatenate([self._window, rows])[-WINDOW:]
+
+    def _judge(self) -> None:
+        believed = self._window[~np.isnan(self._window[:, -1])]
+        if not len(believed):
+            return
+        # A few lucky first episodes must not set a record that a full window can never beat.
+        score = self._return_mean(believed) if len(self._window) == WINDOW else None
+        self.best.judge(score, np.sort(believed[:, -1])[(len(believed) - 1) // 2])
+        target = self._config.stop_at_return
+        if score is not None and target is not None and score >= target:
+            self.outcome = self.outcome or "return"
+
+    def _return_mean(self, window: np.ndarray) -> float:
+        return float(window[:, :-2].sum(axis=0) @ self._component_weights) / len(window)

@@ -11,12 +11,11 @@ SHAPES = {
 }
 
 
-def scheduled(config: Config, env_steps: int) -> dict[str, float]:
-    progress = min(env_steps / config.steps, 1)
+def factor(config: Config, schedule: str, env_steps: int) -> float:
+    """What is left of a setting, under the schedule that the setting `schedule` names."""
+    return SHAPES[getattr(config, schedule)](min(env_steps / config.steps, 1))
+
+
+def epsilon(config: Config, env_steps: int) -> float:
     exploring = max(1 - env_steps / config.epsilon_steps, 0)
-    return {
-        "epsilon": config.epsilon_end + (config.epsilon_start - config.epsilon_end) * exploring,
-        "learning_rate_factor": SHAPES[config.learning_rate_schedule](progress),
-        "clip": config.clip * SHAPES[config.clip_schedule](progress),
-        "entropy_cost": config.entropy_cost * SHAPES[config.entropy_schedule](progress),
-    }
+    return config.epsilon_end + (config.epsilon_start - config.epsilon_end) * exploring

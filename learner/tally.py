@@ -1,6 +1,9 @@
 """What the learner notes between reports, and the two kinds of bad numbers that can end a run."""
 
 import collections
+import copy
+import dataclasses
+import time
 from typing import Any
 
 import numpy as np
@@ -13,21 +16,46 @@ BAD_STEP_HORIZON = 10_000
 MOST_SKIPPED_IN_A_ROW = 10
 
 
+@dataclasses.dataclass
+class Pace:
+    """What tells a slow worker from a hung one."""
+
+    longest_silence: float = 0.0  # Seconds that any actor has worked without a word.
+    slowest_update: float = 0.0
+    collecting: dict[int, int] = dataclasses.field(default_factory=dict)  # Steps of unfinished fragments.
+    heard: set[int] = dataclasses.field(default_factory=set)  # Slow actors, since the last report.
+    last_bad_step: str | None = None
+
+
 class Tally:
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = collections.defaultdict(float)
-        self._slowest_rollout_seconds = 0.0
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._pace = Pace()
+        self._idle_since: float | None = None
         self._metrics: list[np.ndarray] = []
         self._lags: list[int] = []
         self._recent_bad_steps = 0.0
-        self._last_bad_step: str | None = None
         self._skipped_in_a_row = 0
+
+    def note_collecting(self, actor: int, steps: int, silence: float) -> None:
+        self._pace.collecting[actor] = steps
+        self._pace.heard.add(actor)
+        self._pace.longest_silence = max(self._pace.longest_silence, silence)
 
     def note_arrival(self, fragment: Fragment) -> None:
         for phase, seconds in fragment.seconds.items():
-            self.seconds[phase] += seconds
-        working = sum(fragment.seconds.values()) - fragment.seconds.get("actor_waiting", 0)
-        self._slowest_rollout_seconds = max(self._slowest_rollout_seconds, working)
+            self._seconds[phase] += seconds
+        if self._pace.collecting.pop(fragment.actor, None) is None:
+            working = sum(fragment.seconds.values()) - fragment.seconds.get("actor_waiting", 0)
+            self._pace.longest_silence = max(self._pace.longest_silence, working)
+
+    def note_work(self, began: float, compiling: float) -> None:
+        self._seconds["learner_waiting"] += began - (self._idle_since or began)
+        self._idle_since = time.perf_counter()
+        self._seconds["compiling"] += compiling
+        self._seconds["update"] += self._idle_since - began - compiling
+        if self._metrics:
+            self._pace.slowest_update = max(self._pace.slowest_update, self._idle_since - began)
 
     def note_use(self, fragment: Fragment, version: int) -> None:
         self._lags.append(version - fragment.version)
@@ -35,34 +63,29 @@ class Tally:
         horizon = max(BAD_STEP_HORIZON, steps)
         self._recent_bad_steps = self._recent_bad_steps * (1 - steps / horizon) + count
         if count:
-            self._last_bad_step = f"environment {fragment.bad_steps.argmax()} of actor {fragment.actor}"
+            self._pace.last_bad_step = f"environment {fragment.bad_steps.argmax()} of actor {fragment.actor}"
         if self._recent_bad_steps > MOST_BAD_SHARE * horizon:
             raise RunError(
                 f"Over {MOST_BAD_SHARE:.0%} of recent steps had a NaN or infinite observation or reward, "
-                f"most lately in {self._last_bad_step}."
+                f"most lately in {self._pace.last_bad_step}."
             )
 
-    def note_update(self, metrics: np.ndarray) -> None:
-        self._metrics.append(metrics)
-        self._skipped_in_a_row = 0
-
-    def note_skipped_update(self) -> None:
-        self._skipped_in_a_row += 1
+    def note_update(self, metrics: np.ndarray | None) -> None:
+        """None stands for an update that was left out."""
+        if metrics is not None:
+            self._metrics.append(metrics)
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if metrics is None else 0
         if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
             raise RunError(
                 f"{self._skipped_in_a_row} updates in a row were not finite, and were left out. "
                 "Look for huge observations or rewards, or lower learning_rate."
             )
 
-    def take(self) -> tuple[dict[str, Any], np.ndarray | None]:
+    def take(self) -> tuple[dict[str, Any], np.ndarray | None, Pace]:
         """Its part of a report, and the mean metrics of any updates since the last."""
-        report: dict[str, Any] = {
-            "last_bad_step": self._last_bad_step,
-            "slowest_rollout_seconds": self._slowest_rollout_seconds,
-            "seconds": dict(self.seconds),
-        }
+        report: dict[str, Any] = {"seconds": dict(self._seconds)}
         if self._lags:
             report["policy_lag"] = float(np.mean(self._lags))
-        metrics = np.mean(self._metrics, axis=0) if self._metrics else None
-        self._metrics, self._lags = [], []
-        return report, metrics
+        metrics, pace = np.mean(self._metrics, axis=0) if self._metrics else None, copy.deepcopy(self._pace)
+        self._metrics, self._lags, self._pace.heard = [], [], set()
+        return report, metrics, pace

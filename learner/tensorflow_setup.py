@@ -16,9 +16,7 @@ SMALL_PRODUCT = 1e8  # multiply-adds
 
 def load_tensorflow(threads: int = 0) -> None:
     """0 threads leaves the number to TensorFlow, as does a process that has used it already."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    with native_logs_hidden(), _without_collections():
+    with importing():
         import tensorflow as tf
 
         if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
@@ -29,22 +27,25 @@ def load_tensorflow(threads: int = 0) -> None:
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """TensorFlow's modules live for good, and searching them for garbage would add a second to each start."""
-    is_worth_it = gc.isenabled() and "tensorflow" not in sys.modules
-    if is_worth_it:
+def importing() -> Iterator[None]:
+    """For an import that may bring TensorFlow with it."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # Its modules live for good, and searching them for garbage would add a second to each start.
+    pauses = gc.isenabled() and "tensorflow" not in sys.modules
+    if pauses:
         gc.disable()
     try:
-        yield
+        with native_logs_hidden():
+            yield
     finally:
-        if is_worth_it:
-            gc.freeze()
+        if pauses:
+            if "tensorflow" in sys.modules:
+                gc.freeze()
             gc.enable()
 
 
-def learner_threads(spec: Spec, config: Config) -> int:
+def learner_threads(spec: Spec, config: Config, batching: Batching) -> int:
     """Sharing a small matrix product among threads costs more than it saves, and takes cores from actors."""
-    batching = Batching.of(config)
-    steps = batching.items // batching.minibatches * (config.unroll_length if batching.by_sequence else 1)
-    largest_product = max(config.hidden, default=0) ** 2 * steps
+    largest_product = max(config.hidden, default=0) ** 2 * batching.steps(config) // batching.minibatches
     return 0 if spec.has_images or largest_product > SMALL_PRODUCT else 1

@@ -4,8 +4,6 @@ tensorflow          times Greenroom's update where TensorFlow has the GPU
 save FOLDER         writes that update, and every algorithm's, for a GPU host that has JAX but no TensorFlow
 measure FOLDER      on that host: checks each against the CPU's result, and times it
 torch               times PyTorch, eager and compiled
-
-save and measure import stablehlo.py, which must be on PYTHONPATH.
 """
 
 import argparse
@@ -18,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import stablehlo
 
 UNROLL, ENVS, EPOCHS, MINIBATCHES = 32, 256, 4, 2
 SAMPLES = UNROLL * ENVS * EPOCHS
@@ -64,7 +63,7 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
 
     job = jobs.new(settings | {"actors": 1})
     learner, config = Learner(job.spec, job.config), job.config
-    actor = Actor(job.registration, config.model_copy(update={"num_envs": 16}), 0)
+    actor = Actor(job.recipe, config.model_copy(update={"num_envs": 16}), 0)
     actor.load(Graphs(learner.algorithm, learner.layout).export()["act"])
     width = learner.batching.items if config.replay_size else config.num_envs
     rollouts = [actor.collect(Weights(0, learner.vector, 1.0)).rollout for _ in range(min(width // 16, 4))]
@@ -72,7 +71,7 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
     arguments, run = learner.traceable(
         batch, 0, 0, np.ones(width, np.float32) if config.replay_size else None
     )
-    return learner, tf.function(run, jit_compile=True, autograph=False), arguments
+    return learner, tf.function(run, jit_compile=True, autograph=False), [*learner.variables, *arguments]
 
 
 def time_tensorflow() -> None:
@@ -83,31 +82,31 @@ def time_tensorflow() -> None:
 
 
 def save(folder: Path, names: list[str]) -> None:
-    import stablehlo
     import tensorflow as tf
 
     for name in names:
         learner, update, arguments = product_update(CASES[name])
         # The program is the GPU's, and the result to match is from the CPU, which convolves without XLA.
         on_cpu = tf.function(update.python_function, jit_compile=not name.startswith("pong"), autograph=False)
+        before = [variable.numpy() for variable in learner.variables]
         with mock.patch("greenroom.losses.scan._cpu_only", return_value=False):
-            stablehlo.save(mock.Mock(wraps=update, side_effect=on_cpu), arguments, folder / name)
-        inputs = [array for array in np.load(folder / name / "inputs.npz").values() if array.size]
-        np.savez_compressed(folder / name / "inputs.npz", *inputs)  # XLA leaves empty arguments out.
-        (after,) = np.load(folder / name / "outputs.npz").values()
-        trained = len(learner.vector) - len(learner.layout.initial()["statistics"])
+            after = on_cpu(*arguments).numpy()
+            for variable, value in zip(learner.variables, before, strict=True):
+                variable.assign(value)
+            stablehlo.save(update, arguments, after, folder / name)
+        trained = len(learner.vector) - sum(
+            np.prod(variable.shape, dtype=int) for variable in learner.layout.untrained
+        )
         change = np.linalg.norm(after[:trained] - learner.vector[:trained]) / np.linalg.norm(after)
         (folder / name / "change.json").write_text(json.dumps(float(change)))
 
 
 def measure(folder: Path) -> None:
-    import stablehlo
-
     for case in sorted(folder.iterdir()):
-        result = stablehlo.measure(case, calls=10)
+        result = stablehlo.measure(case)
         # The weights are large beside one update's change, which is what must match.
         change = json.loads((case / "change.json").read_text())
-        result["error_over_change"] = result.pop("worst_relative_error") / change
+        result["error_over_change"] = result.pop("relative_error") / change
         if case.name.startswith("pong"):
             result["samples_per_second"] = round(1e3 * SAMPLES / result["ms_per_call"])
         print(case.name, json.dumps(result), flush=True)

@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,7 +45,8 @@ def training(extra: list[str]) -> Iterator[dict[str, str]]:
                     if run.poll() is not None:
                         sys.exit("The run did not start.")
                     time.sleep(0.1)
-                yield json.loads(endpoints.read_text())
+                token = os.environ.get("GREENROOM_TOKEN") or Path(folder, "control-token").read_text()
+                yield json.loads(endpoints.read_text()) | {"token": token}
             finally:
                 run.terminate()
 
@@ -70,11 +72,14 @@ async def simulate(address: str, count: int, latencies: list[float]) -> None:
 async def measure(endpoints: dict[str, str], clients: int, seconds: float) -> tuple[float, float, np.ndarray]:
     """Steps/s trained, the share of steps dropped for their lag, and the latencies."""
     latencies: list[float] = []
+    metadata = [("authorization", f"Bearer {endpoints['token']}")]
     count = WORKLOAD["num_envs"] // clients
     async with grpc.aio.insecure_channel(endpoints["control"]) as channel, asyncio.TaskGroup() as group:
 
         async def progress() -> np.ndarray:
-            record = json.loads((await ControlStub(channel).GetStatus(pb.GetStatusRequest())).metrics_json)
+            record = json.loads(
+                (await ControlStub(channel).GetStatus(pb.GetStatusRequest(), metadata=metadata)).metrics_json
+            )
             return np.array([record.get(name, 0) for name in ("time_s", "env_steps", "dropped_steps")])
 
         tasks = [

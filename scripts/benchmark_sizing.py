@@ -1,12 +1,11 @@
 """Prints docs/sizing.md's tables: the cost of a rollout and a broadcast, and what one learner can take in.
 
-One process stands in for all the actors, and answers each order at once with a recorded rollout. It shares
-the machine with the learner, so the limits come from each part's own CPU time, not from the clock.
+One process stands in for all the actors, and answers each request at once with a recorded rollout. It shares
+the machine with the learner, so the limits come from each worker's own CPU time, not from the clock.
 """
 
 import argparse
 import contextlib
-import functools
 import itertools
 import pickle
 import statistics
@@ -15,22 +14,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from greenroom.actors.actor import Actor
-from greenroom.actors.envs import factory, registry
-from greenroom.core import rollout, settings
-from greenroom.core.config import validate
-from greenroom.core.messages import SampleRequest, Weights
+from greenroom.core import rollout
+from greenroom.core.messages import Deliver, Publish, SampleRequest, Weights
 from greenroom.core.rollout import Fragment
+from greenroom.job import Job
 from greenroom.learner.sources import intake
+from greenroom.learner.trainer import Trainer
 from greenroom.parameter_server import ParameterServer
-from greenroom.placement.base import Part, Placement
+from greenroom.placement.base import Placement, Worker
 from greenroom.placement.ray_placement import OnRay
-from greenroom.run import workers as parts
-from greenroom.run.workers import Job
+from greenroom.run import jobs, workers
 
 ACTORS_IN_A_SMALL_BATCH = 8
 WARM_UP_UPDATES, FEWEST_UPDATES, FEWEST_SECONDS = 2, 3, 4.0
-
-Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]
 
 
 class Workload(NamedTuple):
@@ -44,9 +40,9 @@ class Workload(NamedTuple):
     def job(self, actors: int) -> Job:
         given = {"env": self.env, "algo": self.algo, "unroll_length": self.unroll_length, "steps": 10**12}
         given |= {"actors": actors, "num_envs": actors * self.envs_per_actor, "dashboard": False}
-        registration = registry.find(self.env)
-        spec = factory.probe(registration, validate(given))
-        return Job(settings.resolve(given, spec), spec, registration)
+        # As for a cluster, where this machine's memory sets no limit.
+        job = jobs.new(given | {"address": "auto"})
+        return job._replace(config=job.config.model_copy(update={"address": None}))
 
 
 WORKLOADS = (
@@ -72,11 +68,13 @@ class Mark(NamedTuple):
 
 
 class StandIn:
-    def __init__(self, fragment: Fragment, deliver: parts.Deliver) -> None:
+    def __init__(self, fragment: Fragment, deliver: Deliver) -> None:
         self._fragment, self._deliver = fragment, deliver
 
-    def sample(self, actor: int, weights: Weights, generation: int) -> None:
-        self._deliver(self._fragment._replace(actor=actor, version=weights.version), generation)
+    def sample(self, weights: Weights, request: SampleRequest) -> None:
+        self._deliver(
+            self._fragment._replace(actor=request.actor, version=weights.version), request.generation
+        )
 
 
 class InstantTrainer:
@@ -89,14 +87,14 @@ class InstantTrainer:
         self._publish = publish
         for actor in actors:
             self._intake.join(actor)
-        publish(self._weights, self._intake.take_requests())
+        publish(self._weights, self._intake.take_requests(10**12, 0))
 
     def receive(self, fragment: Fragment, generation: int) -> None:
         self._intake.add(fragment, generation, self._weights.version)
         if batch := self._intake.take_batch():
             rollout.join([fragment.rollout for fragment in batch])
             self._weights = self._weights._replace(version=self._weights.version + 1)
-        self._publish(self._weights if batch else None, self._intake.take_requests())
+        self._publish(self._weights if batch else None, self._intake.take_requests(10**12, 0))
 
 
 class Marking:
@@ -106,10 +104,10 @@ class Marking:
         self._publish = publish
         self.noted: list[Mark] = []
 
-    def __call__(self, weights: Weights | None, orders: Sequence[SampleRequest]) -> None:
+    def __call__(self, weights: Weights | None, requests: Sequence[SampleRequest]) -> None:
         if weights is not None:
             self.noted.append(Mark.now())
-        self._publish(weights, orders)
+        self._publish(weights, requests)
 
 
 class MarkedServer(ParameterServer):
@@ -137,7 +135,7 @@ class MarkedLearner:
 def record(workload: Workload) -> Recording:
     """Times a real actor and a real learner, with nothing between them."""
     job = workload.job(ACTORS_IN_A_SMALL_BATCH)
-    trainer, actor = parts.trainer(job, None), Actor(job.registration, job.config, 0)
+    trainer, actor = workers.trainer(job, None), Actor(job.recipe, job.config, 0)
     actor.load(trainer.introduce()[0])
     weights = trainer.weights()
     collections = [(actor.collect(weights), time.process_time()) for _ in range(12)]
@@ -146,12 +144,11 @@ def record(workload: Workload) -> Recording:
     actor_seconds = statistics.median(b - a for (_, a), (_, b) in itertools.pairwise(collections))
 
     open_requests: list[SampleRequest] = []
-    marking = Marking(lambda _, orders: open_requests.extend(orders))
+    marking = Marking(lambda _, requests: open_requests.extend(requests))
     trainer.join(range(ACTORS_IN_A_SMALL_BATCH), marking)
     stand_in = StandIn(fragment, trainer.receive)
     while not is_enough(marking.noted):
-        order = open_requests.pop(0)
-        stand_in.sample(order.actor, Weights(len(marking.noted) - 1, weights.vector), order.generation)
+        stand_in.sample(Weights(len(marking.noted) - 1, weights.vector), open_requests.pop(0))
     return Recording(
         fragment, weights, actor_seconds, per_update(marking.noted).cpu / ACTORS_IN_A_SMALL_BATCH
     )
@@ -161,26 +158,27 @@ def feed(placement: Placement, workload: Workload, recording: Recording, actors:
     """The time of one update in the learner, and in the parameter server."""
     job = workload.job(actors)
     recipe = (
-        (parts.trainer, job, None) if workload.learns_at_scale else (InstantTrainer, job, recording.weights)
+        (workers.trainer, job, None) if workload.learns_at_scale else (InstantTrainer, job, recording.weights)
     )
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments: Any) -> Part:
-            part = placement.start(*arguments)
-            stack.callback(part.end)
-            return part
+        def start(*arguments: Any) -> Worker:
+            worker = placement.start(*arguments)
+            stack.callback(worker.end)
+            return worker
 
         learner = start("learner", 0, MarkedLearner, *recipe)
         server = start("server", 0, MarkedServer, placement.store)
-        stand_in = start("actor", 0, StandIn, recording.fragment, learner.teller("receive"))
+        stand_in = start("actor", 0, StandIn, recording.fragment, learner.teller(Trainer.receive))
         for actor in range(actors):
-            server.ask("connect", actor, functools.partial(stand_in.tell, "sample", actor), None)
-        learner.ask("join", range(actors), server.teller("publish"))
-        while not is_enough(server.ask("marks")):
-            for part in (learner, stand_in):
-                part.health().result()
+            server.request(ParameterServer.connect, actor, stand_in.teller(StandIn.sample), None).result()
+        learner.request(MarkedLearner.join, range(actors), server.teller(ParameterServer.publish)).result()
+        while not is_enough(server.request(MarkedServer.marks).result()):
+            for worker in (learner, stand_in):
+                worker.health().result()
             time.sleep(1)
-        return [per_update(part.ask("marks")) for part in (learner, server)]
+        marks = learner.request(MarkedLearner.marks), server.request(MarkedServer.marks)
+        return [per_update(answer.result()) for answer in marks]
 
 
 def is_enough(marks: Sequence[Mark]) -> bool:

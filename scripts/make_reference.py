@@ -1,26 +1,27 @@
 """Rewrites the tables of settings and metrics in docs/ from the code. A test fails if they are stale."""
 
-import itertools
 from pathlib import Path
 
-from greenroom.core.config import SETTINGS, default_text, group_of
-from greenroom.monitoring.metrics import FAMILIES
+from greenroom.core.metric_names import FAMILIES
+from greenroom.core.settings import default_text, traits_of
+from greenroom.learner.algorithms.registry import BUILT_IN
+from greenroom.run.resolving import fields_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_reference.py writes everything below. -->\n"
 
 
 def settings() -> str:
-    lines = []
-    for group, names in itertools.groupby(SETTINGS, group_of):
+    lines, fields = [], fields_of()
+    for group in dict.fromkeys(traits_of(field).group for field in fields.values()):
+        names = [name for name, field in fields.items() if traits_of(field).group == group]
+        takers = [algo for algo, algorithm in BUILT_IN.items() if names[0] in fields_of(algorithm)]
+        lines += ["", f"### {group if group == 'gRPC' else group[0].upper() + group[1:]}", ""]
+        lines += [f"For {', '.join(takers)}.", ""] if len(takers) < len(BUILT_IN) else []
+        lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
         lines += [
-            "",
-            f"### {group[0].upper()}{group[1:]}",
-            "",
-            "| Setting | Default | Meaning |",
-            "|---|---|---|",
+            f"| `{name}` | {default_text(fields[name])} | {fields[name].description} |" for name in names
         ]
-        lines += [f"| `{name}` | {default_text(name)} | {SETTINGS[name].description} |" for name in names]
     return "\n".join(lines) + "\n"
 
 

@@ -67,7 +67,7 @@ def watch(script: Callable[[RunFolder], Any], env: str, **settings: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("w") as quiet:
         threading.Thread(target=beside, args=[RunFolder(folder)], daemon=True).start()
         with contextlib.suppress(KeyboardInterrupt), contextlib.redirect_stdout(quiet):
-            greenroom.train(env, run_dir=folder, steps=1e12, dashboard=False, **settings)
+            greenroom.train(env, run_dir=folder, steps=1e12, dashboard=False, learner_timeout=600, **settings)
     return outcome[0]
 
 

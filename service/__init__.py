@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from greenroom.trained import evaluate as evaluate
     from greenroom.trained import export as export
     from greenroom.trained import load_policy as load_policy
+    from greenroom.trained import trust as trust
 
 # Each name is loaded on first use, so that greenroom.losses and the workers import only what they need.
 _MODULES = {
     "api": ("train", "resume", "resolve_config", "Result"),
-    "trained": ("load_policy", "evaluate", "export"),
+    "trained": ("load_policy", "evaluate", "export", "trust"),
     "monitoring.plots": ("plot",),
     "core.errors": ("GreenroomError", "UsageError", "RunError"),
 }

@@ -8,13 +8,13 @@ from typing import Any
 
 from greenroom import trained
 from greenroom.actors.inference.policy import Policy
-from greenroom.core import yaml_files
+from greenroom.core import keywords, yaml_files
 from greenroom.core.config import Config, canonical
 from greenroom.core.errors import UsageError
+from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.run import jobs
+from greenroom.run import jobs, trust
 from greenroom.run.supervisor import Supervisor
-from greenroom.run.workers import Job
 from greenroom.storage.metrics_file import Snapshot
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
@@ -84,13 +84,21 @@ def resolve_config(env: Any = None, *, config: str | Path | None = None, **overr
 
 def _given(env: Any, file: str | Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
     from_file = canonical(yaml_files.read_mapping(Path(file))) if file else {}
-    return from_file | canonical(overrides | ({} if env is None else {"env": env}))
+    given = canonical(overrides | ({} if env is None else {"env": env}))
+    if (
+        from_file.get("env_kwargs")
+        and "env_kwargs" in given
+        and given.get("env", from_file.get("env")) == from_file.get("env")
+    ):
+        given["env_kwargs"] = keywords.merged(
+            keywords.merged({}, from_file["env_kwargs"]), given["env_kwargs"]
+        )
+    return from_file | given
 
 
 def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None) -> Result:
     checkpoint = folder.latest_checkpoint()
-    edited = canonical(yaml_files.read_mapping(folder.config_file)) if folder.config_file.exists() else {}
-    job = jobs.resumed(checkpoint, edited | given)
+    job, checkpoint = jobs.resumed(checkpoint, folder.read_config(checkpoint.format), given)
     config, done = job.config, checkpoint.progress["env_steps"]
     if done >= config.steps and given.get("auto_resume"):
         return Result(folder.path, "steps", Snapshot(folder.metrics))
@@ -107,6 +115,7 @@ def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None) -> R
 
 
 def _supervise(job: Job, folder: RunFolder, checkpoint: Checkpoint | None, mirror: Mirror | None) -> Result:
+    trust.remember(job.config)
     if mirror:
         mirror.claim(folder)
     outcome = Supervisor(job, folder, mirror).run(checkpoint)

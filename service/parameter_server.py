@@ -1,32 +1,33 @@
 """Broadcasts versioned weights."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from greenroom.core.messages import SampleRequest, Weights
 
+Sample = Callable[[Weights, SampleRequest], None]
+Watch = Callable[[Weights], None]
+
 
 class ParameterServer:
-    """Sends the newest weights with each order to collect, and every version to those that watch."""
+    """Sends the newest weights with each sample request, and every version to those that watch."""
 
-    def __init__(self, store: Callable[[Weights], Any]) -> None:
+    _newest: Weights
+
+    def __init__(self, store: Callable[[Weights], Weights]) -> None:
         """`store` keeps one version as one object, owned by this process, and returns what stands for it."""
         self._store = store
-        self._actors: dict[int, Callable[[Any, int], None]] = {}
-        self._watchers: dict[int, Callable[[Any], None]] = {}
-        self._newest: Any = None
+        self._actors: dict[int, Sample] = {}
+        self._watchers: dict[int, Watch] = {}
 
-    def connect(
-        self, actor: int, fill_order: Callable[[Any, int], None], watch: Callable[[Any], None] | None
-    ) -> None:
-        self._actors[actor] = fill_order
+    def connect(self, actor: int, sample: Sample, watch: Watch | None) -> None:
+        self._actors[actor] = sample
         if watch:
             self._watchers[actor] = watch
 
-    def publish(self, weights: Weights | None, orders: Sequence[SampleRequest]) -> None:
+    def publish(self, weights: Weights | None, requests: Sequence[SampleRequest]) -> None:
         if weights is not None:
             self._newest = self._store(weights)
             for watch in self._watchers.values():
                 watch(self._newest)
-        for actor, generation in orders:
-            self._actors[actor](self._newest, generation)
+        for request in requests:
+            self._actors[request.actor](self._newest, request)

@@ -4,22 +4,25 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from greenroom.actors import evaluation
+from greenroom.actors.evaluation import Evaluation
 from greenroom.actors.inference.policy import Policy
-from greenroom.core.config import Config, validate
+from greenroom.core.config import Config, checked
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.messages import Graph, Weights
 from greenroom.core.spec import Spec
+from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.schedules import scheduled
 from greenroom.learner.tensorflow_setup import load_tensorflow
-from greenroom.run import jobs
-from greenroom.run import workers as parts
+from greenroom.run import jobs, workers
+from greenroom.run import trust as trusting
 from greenroom.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from greenroom.learner.learner import Learner
 
 
 def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
@@ -40,26 +43,36 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Any = None,
 ) -> dict[str, Any]:
-    """Plays whole episodes, 10 or for a video 1, and returns `return_mean` among other figures."""
+    """Plays whole episodes, 10 or for a video 1, and returns `return_mean` among other scores."""
     episodes = (1 if video else 10) if episodes is None else episodes
     if episodes < 1:
         raise UsageError(f"episodes cannot be {episodes}: it must be at least 1.")
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
     changes = {"seed": seed, "env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
-    config = validate(
-        checkpoint.config | {name: value for name, value in changes.items() if value is not None}
-    )
-    config = config.model_copy(update={"env_kwargs": checkpoint.config["env_kwargs"] | config.env_kwargs})
-    registration, spec = jobs.find_environment(config)
-    if registration is None:
+    changes = {name: value for name, value in changes.items() if value is not None}
+    trained_on = checked(Config, checkpoint.config)
+    trusting.check(trained_on, set(trusting.ENVIRONMENT) - changes.keys())
+    config = checked(Config, checkpoint.config | changes | {"serial": True})
+    config = config.model_copy(update={"env_kwargs": trained_on.env_kwargs | config.env_kwargs})
+    recipe, spec = jobs.find_environment(config)
+    if recipe is None:
         raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
     jobs.check_same_spec(spec, checkpoint)
     graph, weights = _graphs(checkpoint)["act"], _weights(checkpoint, best)
     if video and not spec.stack_padding:
         config = config.model_copy(update={"env_kwargs": config.env_kwargs | {"render_mode": "rgb_array"}})
         _check_renders(config)
-    with _recording(Path(video)) if video else contextlib.nullcontext() as film:
-        return evaluation.evaluate(registration, config, graph, weights, episodes, greedy, film)
+    with (
+        _recording(Path(video)) if video else contextlib.nullcontext() as film,
+        contextlib.closing(Evaluation(recipe, config, graph, episodes, film)) as evaluation,
+    ):
+        return evaluation.play(weights, greedy) or {}
+
+
+def trust(run_dir: str | Path, *names: str) -> None:
+    """Lets this user's commands call these functions, as the run's folder asks, from now on."""
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    trusting.remember(checked(Config, checkpoint.config), names)
 
 
 def export(
@@ -67,10 +80,10 @@ def export(
 ) -> str:
     """Writes the greedy policy as savedmodel, litert or onnx. Returns its inputs and outputs, in words."""
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
-    load_tensorflow()
+    learner = _rebuilt(checkpoint)
     from greenroom.learner.export.models import write
 
-    return write(checkpoint, format, Path(out).expanduser(), best, mask)
+    return write(learner, _weights(checkpoint, best).vector, format, Path(out).expanduser(), mask)
 
 
 @contextlib.contextmanager
@@ -106,17 +119,21 @@ def _check_renders(config: Config) -> None:
 
 
 def _weights(checkpoint: Checkpoint, best: bool) -> Weights:
-    epsilon = scheduled(validate(checkpoint.config), checkpoint.progress["env_steps"])["epsilon"]
+    epsilon = schedules.epsilon(checked(Config, checkpoint.config), checkpoint.progress["env_steps"])
     return Weights(checkpoint.progress["updates"], checkpoint.policies["best" if best else "latest"], epsilon)
 
 
 def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:
     """TensorFlow graphs can touch files, so a checkpoint holds none: they are built again from its config."""
-    if checkpoint.graphs:
-        return checkpoint.graphs
+    return checkpoint.graphs or workers.export_graphs(_rebuilt(checkpoint))[0]
+
+
+def _rebuilt(checkpoint: Checkpoint) -> "Learner":
+    trusting.check(checked(Config, checkpoint.config), trusting.NETWORK)
+    config = jobs.restored(checkpoint, {"device": "cpu"})
     load_tensorflow()
     from greenroom.learner.learner import Learner
 
-    learner = Learner(Spec.from_json(checkpoint.spec), validate(checkpoint.config | {"device": "cpu"}))
+    learner = Learner(Spec.from_json(checkpoint.spec), config)
     learner.restore(checkpoint.learner)
-    return parts.export_graphs(learner)[0]
+    return learner

@@ -17,6 +17,12 @@ os.environ.setdefault("RAY_worker_niceness", "0")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_state(tmp_path_factory):
+    """Keeps what the tests' runs name out of the user's own notes."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def train(tmp_path):
     """greenroom.train in this process, each run in a folder of its own."""

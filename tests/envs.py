@@ -290,3 +290,32 @@ class Unreliable(CartPoleEnv):
         except FileNotFoundError:
             return False
         return True
+
+
+class Slow(Tiny):
+    """Takes its time over steps and over close(), and notes each in a file of the folder `log`."""
+
+    length = 10**6
+
+    def __init__(self, log, step, closing=0, slow_after=0):
+        self.log, self.step_seconds, self.closing_seconds, self.slow_after = (
+            Path(log),
+            step,
+            closing,
+            slow_after,
+        )
+        self.time = 0
+        self._note("opened")
+
+    def earn(self, action):
+        self._note("steps")
+        time.sleep(self.step_seconds * (self.time >= self.slow_after))
+        return 1.0
+
+    def close(self):
+        time.sleep(self.closing_seconds * (self.time > 1))
+        self._note("closed")
+
+    def _note(self, event):
+        with (self.log / event).open("a") as file:
+            print(os.getpid(), file=file)

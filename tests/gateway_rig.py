@@ -7,14 +7,14 @@ import grpc
 import numpy as np
 from gymnasium import spaces
 
-from greenroom.core import settings
-from greenroom.core.messages import Weights
+from greenroom.core.messages import SampleRequest, Weights
 from greenroom.core.spec import Spec
+from greenroom.job import Job
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.protos.codec import decode, encode
 from greenroom.protos.greenroom_pb2_grpc import ActorsStub, SimulatorsStub
 from greenroom.rpc.gateway import Gateway
-from greenroom.run.workers import Job
+from greenroom.run import resolving, workers
 
 STEPS, GENERATION, PATIENCE = 4, 7, 60
 VECTOR, THREE = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(3, start=-1)
@@ -32,15 +32,12 @@ POLICIES = {
 def make_job(policy, **given):
     spec, network = POLICIES[policy]
     sizes = {"grpc_port": 0, "num_envs": 2, "unroll_length": STEPS, "hidden": [8]}
-    return Job(settings.resolve(sizes | network | given, spec), spec, None)
+    return Job(resolving.resolve(sizes | network | given, spec), spec, None)
 
 
 @functools.cache
 def introduction(policy):
-    from greenroom.learner.trainer import Trainer
-
-    job = make_job(policy)
-    return Trainer(job.spec, job.config, None).introduce()[:2]
+    return workers.trainer(make_job(policy), None).introduce()[:2]
 
 
 class Rig:
@@ -68,7 +65,7 @@ class Rig:
         self.gateway.watch(self.weights)
 
     def order(self, generation=GENERATION):
-        self.gateway.sample(self.weights, generation)
+        self.gateway.sample(self.weights, SampleRequest(0, generation))
 
     def fragment(self):
         return self.fragments.get(timeout=PATIENCE)

@@ -2,28 +2,30 @@
 
 import envs  # noqa: F401
 import tensorflow as tf
+from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors.actor import Actor
-from greenroom.actors.envs import factory, registry
-from greenroom.core import settings
-from greenroom.core.config import canonical, validate
+from greenroom.actors.envs import probe, registry
+from greenroom.core.config import canonical
 from greenroom.core.messages import Weights
 from greenroom.learner.export.graphs import export_with_example
 from greenroom.learner.learner import Learner
 from greenroom.learner.update import batches
+from greenroom.run import resolving
 
 
 def resolved(env, **given):
-    registration = registry.find(env) if isinstance(env, str) else env
-    given = canonical({"env": registration.id, "serial": True} | given)
-    spec = factory.probe(registration, validate(given))
-    return registration, spec, settings.resolve(given, spec)
+    given = canonical({"env": env.id if isinstance(env, EnvSpec) else env, "serial": True} | given)
+    config = resolving.validate(given)
+    recipe = registry.Recipe(env) if isinstance(env, EnvSpec) else registry.recipe(config)
+    spec = probe.examine(recipe, config, times_steps=not (config.serial or config.address))
+    return recipe, spec, resolving.resolve(given, spec)
 
 
 class Rig:
     def __init__(self, env, **given):
         small = {"num_envs": 4, "unroll_length": 8, "hidden": [8]}
-        self.registration, self.spec, self.config = resolved(env, **small | given)
+        self.recipe, self.spec, self.config = resolved(env, **small | given)
         self.learner = Learner(self.spec, self.config)
         self.algorithm = self.learner.algorithm
         graphs, self.example = export_with_example(self.learner)
@@ -32,7 +34,7 @@ class Rig:
         self.version = 0
 
     def new_actor(self, index=0, spawn_key=()):
-        actor = Actor(self.registration, self.config, index, spawn_key)
+        actor = Actor(self.recipe, self.config, index, spawn_key)
         actor.load(self.graph, self.example)
         return actor
 

@@ -37,3 +37,16 @@ def test_the_commands_of_the_readme_work(tmp_path):
     assert "Reached the target return" in outputs
     assert float(re.search(r"Mean return ([\d.]+) ±", outputs)[1]) >= 475
     assert (tmp_path / "plot.png").exists()
+
+
+def test_the_tutorial_leads_to_an_exported_policy(tmp_path):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    (tmp_path / "shop.py").write_text(blocks[0][1])
+    printed = []
+    for language, text in blocks[1:]:
+        commands = [["-m", *shlex.split(line)] for line in re.findall(r"^\$ (.*)", text, re.M)]
+        for command in commands if language == "console" else [["-c", text]]:
+            printed.append(subprocess.check_output([sys.executable, *command], cwd=tmp_path, text=True))
+    _, evaluated, _, loaded, _, exported = printed
+    assert float(re.search(r"Mean return ([\d.]+) ±", evaluated)[1]) > 200
+    assert int(loaded) == int(exported) in (7, 8, 9)

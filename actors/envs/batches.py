@@ -1,23 +1,28 @@
 """Batches of environments behind one interface. Each resets on the step after its episode ends."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from greenroom.actors.rollouts.unrolls import Step
+from greenroom.core import masks
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, suggest
-from greenroom.core.spec import Arrays, Spec
+from greenroom.core.spec import MASK_KEYS, Arrays, Padding, Spec
 
-MASK_KEY = "action_mask"
+MASK_METHOD = "action_masks"
+INTERFACE = "as in Gymnasium. For an environment of the old Gym, Shimmy has a wrapper."
 
 
 class Environments(abc.ABC):
     spec: Spec
     count: int
+    # Hears of each step as it is done, since one of the whole batch may take minutes.
+    after_step: Callable[[int], None] = staticmethod(lambda steps: None)
 
     def reset(self) -> Step:
         unended = np.zeros(self.count, bool)
@@ -41,19 +46,35 @@ class Environments(abc.ABC):
 class Separate(Environments):
     """Ordinary environments, stepped in a loop. Unlike SyncVectorEnv it takes vector rewards."""
 
-    def __init__(self, envs: list[gymnasium.Env], config: Config, seed: int) -> None:
+    def __init__(self, envs: list[gymnasium.Env], config: Config, seed: int, padding: Padding = None) -> None:
         first = envs[0]
-        self.spec = _spec(first, first.observation_space, first.action_space, config)
+        spaces = (getattr(first, name, None) for name in ("observation_space", "action_space"))
+        self.spec = _spec(first, *spaces, config=config, padding=padding)
         self.count = len(envs)
         self.members, self._seed, self._reward_keys = envs, seed, config.reward_keys
+        has_method = self.spec.mask_size and first.has_wrapper_attr(MASK_METHOD)
+        self._mask_methods = [env.get_wrapper_attr(MASK_METHOD) for env in envs] if has_method else []
         self._ended = [False] * self.count
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
-        results = [env.reset(seed=self._seed + index) for index, env in enumerate(self.members)]
-        if not (isinstance(results[0], tuple) and len(results[0]) == 2 and isinstance(results[0][1], dict)):
-            raise UsageError("The environment's reset must return (observation, info), as in Gymnasium.")
+        results = []
+        for seed, env in enumerate(self.members, self._seed):
+            # Simulators also draw from their spaces. Another seed keeps those streams apart from np_random.
+            env.observation_space.seed(seed + 2**31)
+            env.action_space.seed(seed + 2**32)
+            try:
+                results.append(env.reset(seed=seed))
+            except TypeError as error:
+                if not any(f"keyword argument '{name}'" in str(error) for name in ("seed", "options")):
+                    raise
+                raise UsageError(
+                    f"The environment needs reset(self, *, seed=None, options=None), {INTERFACE}"
+                ) from None
+        first = results[0]
+        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping | None)):
+            raise UsageError(f"The environment's reset must return (observation, info), {INTERFACE}")
         observations, infos = zip(*results, strict=True)
-        return self.spec.flatten_observations(observations), self._masks(infos)
+        return self._observe(observations, infos, np.zeros(self.count, bool))
 
     def step(self, env_actions: Sequence[np.ndarray]) -> Step:
         observations, infos = [], []
@@ -64,7 +85,14 @@ class Separate(Environments):
             if self._ended[index]:
                 observation, info = env.reset()
             else:
-                observation, reward, terminated[index], truncated[index], info = env.step(action)
+                try:
+                    observation, reward, terminated[index], truncated[index], info = env.step(action)
+                except ValueError as error:  # It may come from within a wrapper.
+                    if "values to unpack (expected 5" not in str(error):
+                        raise
+                    raise UsageError(
+                        "step must return (observation, reward, terminated, truncated, info), " + INTERFACE
+                    ) from None
                 earned: Any = _components(reward, info, self._reward_keys) if self._reward_keys else reward
                 try:
                     rewards[index] = earned
@@ -73,43 +101,54 @@ class Separate(Environments):
                         f"The reward {earned!r} does not fit the components {list(self.spec.components)}. "
                         "An environment with a vector reward must declare a reward_space."
                     ) from None
+            self.after_step(not self._ended[index])
             observations.append(observation)
             infos.append(info)
         ended = terminated | truncated
         self._ended = ended.tolist()
-        states = self.spec.flatten_observations(observations)
-        return Step(states, self._masks(infos), rewards, terminated, ended)
+        return Step(*self._observe(observations, infos, terminated), rewards, terminated, ended)
 
-    def _masks(self, infos: Sequence[dict[str, Any]]) -> np.ndarray | None:
-        given = {index: info[MASK_KEY] for index, info in enumerate(infos) if info.get(MASK_KEY) is not None}
-        if not given:
-            return None
-        masks = np.ones((self.count, self.spec.mask_size), bool)
-        for index, mask in given.items():
-            masks[index] = self.spec.flatten_mask(mask)
-        return masks
+    def _observe(
+        self, observations: Sequence[Any], infos: Sequence[Any], terminated: np.ndarray
+    ) -> tuple[Arrays, np.ndarray | None]:
+        spec = self.spec
+        states = spec.flatten_observations(observations, terminated)
+        given = [(index, info.get(key)) for index, info in enumerate(infos) if info for key in MASK_KEYS]
+        if self._mask_methods or spec.mask_leaves:
+            for index in np.flatnonzero(~terminated).tolist():  # A terminal state needs no mask.
+                given.append((index, masks.within(spec, observations[index])))
+                given += [(index, method()) for method in self._mask_methods[index : index + 1]]
+        legal = None
+        for index, mask in given:
+            if mask is not None and spec.mask_size:
+                legal = np.ones((self.count, spec.mask_size), bool) if legal is None else legal
+                legal[index] &= masks.flatten(spec, mask)
+        return states, legal
 
     def render(self) -> tuple[Any, float]:
         return self.members[0].render(), self.members[0].metadata.get("render_fps", 30)
 
     def close(self) -> None:
-        for env in self.members:
-            env.close()
+        with contextlib.ExitStack() as stack:  # One that fails must not keep the others open.
+            for env in self.members:
+                stack.callback(env.close)
 
 
 class Vectorised(Environments):
     """An environment that steps a whole batch itself."""
 
-    def __init__(
-        self, env: Any, config: Config, seed: int | None, padding: Literal["zeros", "repeat"] | None = None
-    ) -> None:
-        self.spec = _spec(env, env.single_observation_space, env.single_action_space, config, padding)
+    def __init__(self, env: Any, config: Config, seed: int | None, padding: Padding = None) -> None:
+        self.spec = _spec(
+            env, env.single_observation_space, env.single_action_space, config=config, padding=padding
+        )
         self.count = env.num_envs
         self._env, self._seed, self._reward_keys = env, seed, config.reward_keys
+        self._mask_method = getattr(env, MASK_METHOD, None) or getattr(env.unwrapped, MASK_METHOD, None)
         self._ended = np.zeros(self.count, bool)
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
-        return self._observe(*self._env.reset(seed=self._seed))
+        observations, info = self._env.reset(seed=self._seed)
+        return self._observe(observations, info, self._ended)
 
     def step(self, env_actions: Sequence[np.ndarray]) -> Step:
         observations, rewards, terminated, truncated, info = self._env.step(
@@ -119,18 +158,29 @@ class Vectorised(Environments):
             rewards = np.zeros((self.count, len(self._reward_keys)))
         elif self._reward_keys:
             rewards = np.stack(_components(rewards, info, self._reward_keys), axis=-1)
+        self.after_step(self.count - int(np.count_nonzero(self._ended)))
         self._ended = terminated | truncated
-        return Step(
-            *self._observe(observations, info), rewards.reshape(self.count, -1), terminated, self._ended
-        )
+        states, legal = self._observe(observations, info, terminated)
+        return Step(states, legal, rewards.reshape(self.count, -1), terminated, self._ended)
 
-    def _observe(self, observations: Any, info: dict[str, Any]) -> tuple[Arrays, np.ndarray | None]:
-        states = tuple([np.asarray(leaf.pick(observations), leaf.dtype) for leaf in self.spec.observations])
-        if MASK_KEY not in info:
+    def _observe(
+        self, observations: Any, info: Any, terminated: np.ndarray
+    ) -> tuple[Arrays, np.ndarray | None]:
+        spec, batch = self.spec, (self.count,)
+        states = tuple(
+            [leaf.exact(np.asarray(leaf.pick(observations)), terminated) for leaf in spec.observations]
+        )
+        if not (spec.mask_size and (info or self._mask_method or spec.mask_leaves)):
             return states, None
-        masks = self.spec.flatten_mask(info[MASK_KEY], (self.count,))
-        # Gymnasium flags the environments that gave a key under its name with an underscore.
-        return states, masks | ~np.reshape(info.get(f"_{MASK_KEY}", True), (-1, 1))
+        given = [masks.within(spec, observations, batch)]
+        if self._mask_method:
+            given.append(masks.flatten(spec, np.asarray(self._mask_method()), batch))
+        for key in MASK_KEYS:
+            if info and key in info:  # Gymnasium flags the environments that gave a key, under _key.
+                given.append(
+                    masks.flatten(spec, info[key], batch) | ~np.reshape(info.get(f"_{key}", True), (-1, 1))
+                )
+        return states, masks.combined(*given)
 
     def render(self) -> tuple[Any, float]:
         return self._env.render()[0], self._env.metadata.get("render_fps", 30)
@@ -139,22 +189,19 @@ class Vectorised(Environments):
         self._env.close()
 
 
-def _spec(
-    env: Any,
-    observation_space: gymnasium.Space,
-    action_space: gymnasium.Space,
-    config: Config,
-    padding: Literal["zeros", "repeat"] | None = None,
-) -> Spec:
+def _spec(env: Any, *spaces: Any, config: Config, padding: Padding) -> Spec:
+    if not all(isinstance(space, gymnasium.Space) for space in spaces):
+        raise UsageError(f"observation_space and action_space must be from gymnasium.spaces, {INTERFACE}")
     reward_space = getattr(env.unwrapped, "reward_space", None)
     size = int(np.prod(reward_space.shape)) if reward_space is not None else 1
     components = config.reward_keys or (
         tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",)
     )
-    return Spec(observation_space, action_space, config.ignore_keys, components, padding)
+    return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding)
 
 
-def _components(reward: Any, info: Mapping[str, Any], keys: Sequence[str]) -> list[Any]:
+def _components(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:
+    info = info or {}
     try:
         return [reward if key == "reward" else info[key] for key in keys]
     except KeyError as error:

@@ -1,13 +1,24 @@
 """Finds what an environment id names."""
 
+import contextlib
+import dataclasses
 import importlib
 import importlib.util
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
 from greenroom.core import own_code
 from greenroom.core.config import Config
@@ -22,8 +33,37 @@ PLUGINS = {
 }
 
 
+class Recipe(NamedTuple):
+    """How to make the environment, for an actor that has never heard of it."""
+
+    registration: EnvSpec
+    wrappers: Sequence[tuple[Callable[..., gymnasium.Env], dict[str, Any]]] = ()
+    others: Sequence[bytes] = ()  # The driver's other registrations, which the environment may make in turn.
+
+    def register_the_rest(self) -> None:
+        for pickled in self.others:
+            with contextlib.suppress(ImportError):
+                other = cloudpickle.loads(pickled)
+                gymnasium.registry[other.id] = other
+
+    def takes(self, keyword: str) -> bool:
+        parameters = self.parameters()
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        return (
+            keyword in parameters
+            or takes_any
+            or self.registration.entry_point is None
+            or keyword == "max_episode_steps"
+        )
+
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        entry = self.registration.entry_point
+        with contextlib.suppress(TypeError, ValueError):  # It has no signature, or steps only in batches.
+            return inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).parameters  # type: ignore[arg-type]
+        return {}
+
+
 def find(env_id: str) -> EnvSpec:
-    """The registration, which can travel to an actor that has never heard of the id."""
     if env_id.startswith(ENVPOOL):
         known = [ENVPOOL + name for name in require("envpool", "envpool", env_id).list_all_envs()]
         if env_id not in known:
@@ -39,7 +79,7 @@ def find(env_id: str) -> EnvSpec:
     if own_code.is_local(env_id) or (
         module and hasattr(require(module, None, env_id), name.partition(".")[0])
     ):
-        return EnvSpec("Own-v0", own_code.load(env_id, "env"))
+        return EnvSpec("Own-v0", own_code.load(env_id, "env"), order_enforce=False)
     for plugin, (prefix, extra) in PLUGINS.items():
         if _registered(name) is None and name.startswith(prefix):
             require(plugin, extra, env_id)
@@ -52,26 +92,31 @@ def find(env_id: str) -> EnvSpec:
     return registration
 
 
-def wrapped(registration: EnvSpec, config: Config) -> EnvSpec:
-    """With wrappers, each environment is made and stepped singly."""
-    if not config.wrappers:
-        return registration
-    if registration.entry_point is None:
+def recipe(config: Config) -> Recipe:
+    assert config.env
+    registration = _importable(find(config.env))
+    if config.wrappers and registration.entry_point is None:
         raise UsageError(f"{config.env} steps only in batches, so it cannot take wrappers.")
-    entries: list[dict[str, Any]] = [
-        {entry: {}} if isinstance(entry, str) else entry for entry in config.wrappers
-    ]
-    wrappers = [
-        (own_code.load(name, "wrappers"), kwargs) for entry in entries for name, kwargs in entry.items()
-    ]
+    wrappers = [(own_code.load(name, "wrappers"), kwargs) for name, kwargs in config.wrapper_calls]
+    others = []
+    for other in gymnasium.registry.values() if not (config.serial or _is_gymnasiums(registration)) else ():
+        with contextlib.suppress(Exception):  # Most are not used, and one that is will be missed by name.
+            others.append(cloudpickle.dumps(_importable(other)))
+    return Recipe(registration, wrappers, others)
 
-    def make(**env_kwargs: Any) -> gymnasium.Env:
-        env = gymnasium.make(registration, disable_env_checker=True, **env_kwargs)
-        for wrapper, kwargs in wrappers:
-            env = wrapper(env, **kwargs)
-        return env
 
-    return EnvSpec(registration.id, make)
+def _importable(registration: EnvSpec) -> EnvSpec:
+    """An actor's __main__ is not the driver's, so a class from there travels as itself."""
+    entries: dict[str, Any] = {
+        name: own_code.load(entry, "env")
+        for name in ("entry_point", "vector_entry_point")
+        if isinstance(entry := getattr(registration, name), str) and own_code.is_local(entry)
+    }
+    return dataclasses.replace(registration, **entries) if entries else registration
+
+
+def _is_gymnasiums(registration: EnvSpec) -> bool:
+    return str(registration.entry_point).startswith("gymnasium.")
 
 
 def require(module: str, extra: str | None, env_id: str) -> ModuleType:

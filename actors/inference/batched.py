@@ -1,19 +1,17 @@
 """Runs the acting graph once for several callers, whose number changes from call to call."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from greenroom.actors.inference import runtime
-from greenroom.core.messages import Graph, Weights
+from greenroom.core.messages import ActingOutputs, Graph, Weights
 
 
 class Decision(NamedTuple):
-    samples: Sequence[np.ndarray]  # for the rollout
-    env_actions: Sequence[np.ndarray]  # for the environments
-    log_probs: np.ndarray
-    memory: np.ndarray
+    outputs: ActingOutputs[np.ndarray]
     version: int
 
 
@@ -37,14 +35,11 @@ class BatchedPolicy:
         inputs = calls[0] if len(calls) == 1 else map(np.concatenate, zip(*calls, strict=True))
         outputs = self._runtime(size)(*inputs)
 
-        decisions, start, parts = [], 0, len(outputs) // 2 - 1
-        for width in widths:
-            *chosen, log_probs, memory = (output[start : start + width] for output in outputs)
-            decisions.append(
-                Decision(chosen[:parts], chosen[parts:], log_probs, memory, self.weights.version)
-            )
-            start += width
-        return decisions
+        bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
+        return [
+            Decision(ActingOutputs.of([output[start:end] for output in outputs]), self.weights.version)
+            for start, end in bounds
+        ]
 
     def _runtime(self, size: int) -> runtime.Runtime:
         if size not in self._runtimes:

@@ -6,8 +6,9 @@ import numpy as np
 
 from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import draw_noise
+from greenroom.core import masks
 from greenroom.core.errors import UsageError
-from greenroom.core.messages import Graph, Weights
+from greenroom.core.messages import ActingOutputs, Graph, Weights
 from greenroom.core.spec import Spec
 
 
@@ -30,9 +31,14 @@ class Policy:
         self._memory = np.zeros((1, self.graphs["act"].memory_size), np.float32)
 
     def act(self, observation: Any, action_mask: Any = None, *, greedy: bool = True) -> Any:
-        """The action, ready for `env.step`. Pass `info["action_mask"]` where the environment gives one."""
-        *chosen, _, self._memory = self._call("act", observation, action_mask, greedy)
-        return self.spec.split_actions(chosen[len(self.spec.actions) :])[0]
+        """The action, ready for `env.step`. Pass the environment's mask, unless the observation holds it."""
+        given = None if action_mask is None else masks.flatten(self.spec, action_mask)
+        legal = masks.combined(given, masks.within(self.spec, observation))
+        if legal is not None and self.spec.without_choice(legal):
+            raise UsageError("The action_mask allows no action.")
+        decided = ActingOutputs.of(self._call("act", observation, legal, greedy))
+        self._memory = decided.memory
+        return self.spec.split_actions(decided.env_actions)[0]
 
     def value(self, observation: Any) -> np.ndarray:
         """Each head's expected discounted return, [K]. It leaves memory alone, so call it before `act`."""
@@ -40,15 +46,12 @@ class Policy:
             raise UsageError("This policy's algorithm learns no state values.")
         return self._call("value", observation, None, greedy=True)[0][0]
 
-    def _call(self, graph: str, observation: Any, action_mask: Any, greedy: bool) -> list[np.ndarray]:
+    def _call(self, graph: str, observation: Any, legal: np.ndarray | None, greedy: bool) -> list[np.ndarray]:
         states = self.spec.flatten_observations([observation])
         if not all(np.isfinite(state).all() for state in states):
             raise UsageError("The observation holds NaN or infinity.")
-        masks = self._all_legal
-        if action_mask is not None:
-            masks = self.spec.flatten_mask(action_mask)[None]
-            if self.spec.without_choice(masks)[0]:
-                raise UsageError("The action_mask allows no action.")
         noise = draw_noise(self.spec, (1,), None if greedy else self._random)
         epsilon = np.full((1, 1), 0 if greedy else self.weights.epsilon, np.float32)
-        return self._runtimes[graph](*states, self._memory, masks, noise, epsilon)
+        return self._runtimes[graph](
+            *states, self._memory, self._all_legal if legal is None else legal[None], noise, epsilon
+        )

@@ -1,7 +1,6 @@
 """Records the steps of environments that step together, here or elsewhere, and packs them into rollouts."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from greenroom.actors.rollouts.episodes import EpisodeCounter
 from greenroom.actors.rollouts.frames import FrameHistory
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
+from greenroom.core.messages import ActingOutputs
 from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
 from greenroom.core.spec import Arrays, Spec
 
@@ -36,45 +36,48 @@ class Unroller:
         self._frames = FrameHistory(first.states[0], spec.stack_padding) if spec.stack_padding else None
         self._begin(first)
 
-    def acted(self, samples: Sequence[np.ndarray], log_probs: np.ndarray, memory: np.ndarray) -> None:
-        for store, sample in zip(self._rollout.actions, samples, strict=True):
+    def acted(self, decided: ActingOutputs[np.ndarray]) -> None:
+        for store, sample in zip(self._rollout.actions, decided.samples, strict=True):
             store[self.time] = sample
-        self._rollout.log_probs[self.time], self.memory = log_probs, memory
+        self._rollout.log_probs[self.time], self.memory = decided.log_probs, decided.memory
 
     def observe(self, step: Step) -> None:
         t = self.time
         self._rewards[t], self._terminated[t] = step.rewards, step.terminated
+        if self._frames and self._ended[t].any():
+            self._restacked[t] = self._frames.are_new(self.states[0], step.states[0], self._ended[t])
         self.time += 1
         self._record_state(step)
         if self.memory.size:
             is_padding = self._ended[t] | _voided(self._unreadable[t : t + 2], self._rewards[t : t + 1])[0]
             self.memory = np.where(is_padding[:, None], 0, self.memory)
 
-    def truncate(self) -> None:
-        """Makes the rest of the unroll padding, and ends no episode."""
-        self._steps: int = self.time
-
     def finish(self) -> tuple[Rollout, Episodes, np.ndarray]:
-        """The rollout, the episodes that ended in it, and how many steps [B] were voided. The next begins."""
+        """The rollout, the episodes that ended in it, and how many steps [B] were voided. The next begins.
+
+        Any steps that were not taken are padding, and end no episode.
+        """
         rollout, played = self._rollout, ~self._ended[:-1]
-        played[self._steps :] = False
+        played[self.time :] = False
         voided = played & _voided(self._unreadable, self._rewards)
         rewards = np.where(np.isfinite(self._rewards) & played[..., None], self._rewards, 0)
         episodes = self._episodes.add(rewards, played, self._ended[1:])
         store_rewards(rollout, rewards, self._config)
         rollout.discounts[:], rollout.weights[:] = ~self._terminated, played & ~voided
         if self._frames:
-            self._frames.complete(rollout, resets=~played)
+            self._frames.complete(rollout, self._restacked)
+            if self.time < len(played):
+                self._frames = FrameHistory(self.states[0], self._spec.stack_padding)
         self._begin(self.latest)
         return rollout, episodes, voided.sum(axis=0)
 
     def _begin(self, latest: Step) -> None:
-        steps = self._steps = self._config.unroll_length
-        self.time: int = 0
+        steps = self._config.unroll_length
+        self.time = 0
         self._rollout = blank(self._spec, steps, self.width, self._heads, self.memory.shape[1])
         self._rollout.memory[0] = self.memory
         self._rewards = np.zeros((steps, self.width, len(self._spec.components)))
-        self._terminated = np.zeros((steps, self.width), bool)
+        self._terminated, self._restacked = np.zeros((2, steps, self.width), bool)
         # By state: whether it is an episode's last, so that its step only resets, and whether it holds NaN.
         self._ended, self._unreadable = np.zeros((2, steps + 1, self.width), bool)
         self._record_state(latest)

@@ -1,1 +1,1 @@
-"""One file for each algorithm."""
+"""One file for each algorithm, which holds its declaration and its mathematics."""

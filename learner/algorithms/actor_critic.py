@@ -1,35 +1,89 @@
-"""What the policy-gradient algorithms share: a policy, K baselines, and multi-baseline advantages."""
+"""What the policy-gradient algorithms share: a policy, K value heads, and GAE for each."""
+
+from __future__ import annotations
 
 import abc
 import math
 
-import tensorflow as tf
-
-from greenroom import losses
+from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
+from greenroom.core.settings import (
+    Epochs,
+    Needs,
+    NonNegative,
+    Real,
+    Schedule,
+    Several,
+    setting,
+)
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import Algorithm, Decision, Loss, Step, Tensors, Trained
-from greenroom.learner.encoders import Inputs
-from greenroom.learner.layers.distributions import PolicyHead
-from greenroom.learner.layers.normalisers import ValueHeads
-from greenroom.learner.layers.pixel_control import PixelControl
-from greenroom.learner.networks import Torso, over_time
+from greenroom.learner.algorithm import (
+    Algorithm,
+    Decision,
+    Loss,
+    Step,
+    Tensors,
+    Trained,
+    stepwise,
+)
+from greenroom.learner.algorithms.auxiliary import AuxiliaryTasks
+from greenroom.learner.deferred import (
+    distributions,
+    encoders,
+    losses,
+    networks,
+    normalisers,
+    pixel_control,
+    tf,
+)
+
+GROUP = "policy gradient"
+_ENTROPY = Needs("entropy_cost", lambda config, spec: config.entropy_cost)
+_BOX = Needs("a Box action", lambda config, spec: spec.continuous_size)
 
 
 class ActorCritic(Algorithm):
+    class Settings(AuxiliaryTasks, Epochs):
+        value_scale: Several[NonNegative] = setting(
+            (0.5,), "Value loss scale: one, or one each.", group=GROUP, per_head=True
+        )
+        normalize_values: bool = setting(
+            True, "Standardise each head's returns (PopArt).", group=GROUP, shapes_network=True
+        )
+        initial_log_std: Real = setting(
+            -0.5, "Log σ of Box actions, whose range is [-1, 1].", group=GROUP, needs=_BOX
+        )
+        entropy_cost: NonNegative = setting(
+            0.0, "The weight of the entropy bonus.", group=GROUP, schedule="entropy_schedule"
+        )
+        entropy_schedule: Schedule = setting(
+            "constant", "How it falls to 0 over --steps.", group=GROUP, needs=_ENTROPY
+        )
+
     largest_ratio = 2.0  # Bounds π/μ, so that one action that was unlikely cannot dominate a minibatch.
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)
-        self.torso = Torso(spec, config)
+        self.torso = networks.Torso(spec, config)
         # Apart, policy and values do not pull on each other. Convolutions and memory cost too much twice.
-        self.value_torso = self.torso if spec.has_images or config.memory else Torso(spec, config)
-        self.policy = PolicyHead(spec, config, self.torso.width)
-        self.baselines = ValueHeads(self.torso.width, self.heads.count, config.normalize_values)
-        self.pixel_control = PixelControl(spec, config, self.torso.width)
+        self.value_torso = self.torso if spec.has_images or config.memory else networks.Torso(spec, config)
+        self.policy = distributions.PolicyHead(spec, self.torso.width, self.settings.initial_log_std)
+        self.baselines = normalisers.ValueHeads(
+            self.torso.width, self.heads.count, self.settings.normalize_values
+        )
+        self.pixel_control = pixel_control.PixelControl(spec, self.torso.width, self.settings.pixel_control)
         layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
-        self.optimisers = {"network": Trained(layers, config.learning_rate)}
+        self.optimisers = {"network": Trained(layers)}
+
+    @classmethod
+    def batching(cls, config: Config) -> Batching:
+        has_pixel_control = config.as_group(AuxiliaryTasks).pixel_control
+        return Batching.fresh(config, by_sequence=True) if has_pixel_control else super().batching(config)
+
+    @classmethod
+    def check(cls, config: Config, spec: Spec) -> None:
+        AuxiliaryTasks.check(config, spec)
 
     @abc.abstractmethod
     def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:
@@ -44,8 +98,8 @@ class ActorCritic(Algorithm):
             rollout.rewards,
             rollout.discounts,
             values[-1],
-            discount=self.heads.discount,
-            lambda_=self.heads.lambda_,
+            discount=self.settings.discount,
+            lambda_=self.settings.lambda_,
             weights=rollout.weights,
         ).extra
         return td.discounted_returns, td.temporal_differences
@@ -54,14 +108,19 @@ class ActorCritic(Algorithm):
         return tf.exp(tf.minimum(log_ratios, math.log(self.largest_ratio)))
 
     def act(
-        self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
+        self,
+        inputs: encoders.Inputs,
+        memory: tf.Tensor,
+        masks: tf.Tensor,
+        noise: tf.Tensor,
+        epsilon: tf.Tensor,
     ) -> Decision:
         features, memory = self.torso.step(inputs, memory)
         policy = self.policy.distribution(features, masks)
         actions = policy.sample(noise)
         return Decision(actions, policy.log_prob(actions), memory)
 
-    def value(self, inputs: Inputs, memory: tf.Tensor) -> tf.Tensor:
+    def value(self, inputs: encoders.Inputs, memory: tf.Tensor) -> tf.Tensor:
         return self.baselines.values(self.value_torso.step(inputs, memory)[0])
 
     def prepare(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
@@ -71,7 +130,7 @@ class ActorCritic(Algorithm):
         returns, advantages = self.estimate(rollout, values, log_ratios)
         self.baselines.rescale(returns, rollout.weights)
         advantages = losses.normalize(
-            tf.reduce_sum(advantages * self.heads.reward_weights, -1), rollout.weights
+            tf.reduce_sum(advantages * self.settings.reward_weights, -1), rollout.weights
         )
 
         _, spread = losses.masked_moments(returns, rollout.weights)
@@ -87,14 +146,15 @@ class ActorCritic(Algorithm):
         }
         return targets, statistics
 
+    @stepwise
     def loss(self, rollout: Rollout, step: Step) -> Loss:
         log_probs, entropy, values, auxiliary = self._evaluate(rollout)
         policy_loss, statistics = self.policy_loss(rollout, log_probs, step)
-        errors = (values[: log_probs.shape[0]] - step.targets["returns"]) / self.baselines.returns.scale
+        errors = (values[: log_probs.shape[0]] - step.targets["returns"]) / self.baselines.scale
         terms = {
             "policy": policy_loss,
-            "value": 0.5 * self.heads.value_scale * tf.square(errors),
-            "entropy": -step.scheduled["entropy_cost"] * entropy,
+            "value": 0.5 * self.settings.value_scale * tf.square(errors),
+            "entropy": -self.settings.entropy_cost * entropy,
         }
         terms, statistics = tf.nest.map_structure(
             lambda steps: losses.masked_mean(steps, rollout.weights),
@@ -111,7 +171,7 @@ class ActorCritic(Algorithm):
             features if self.value_torso is self.torso else self.value_torso.unroll(inputs, rollout)
         )
         policy = self.policy.distribution(features[: steps * width], rollout.masks[:steps])
-        log_probs = over_time(policy.log_prob(rollout.actions), rollout)
-        entropy = over_time(tf.broadcast_to(policy.entropy(), [steps * width]), rollout)
-        values = over_time(self.baselines.values(value_features), rollout)
+        log_probs = networks.over_time(policy.log_prob(rollout.actions), rollout)
+        entropy = networks.over_time(tf.broadcast_to(policy.entropy(), [steps * width]), rollout)
+        values = networks.over_time(self.baselines.values(value_features), rollout)
         return log_probs, entropy, values, self.pixel_control.terms(inputs, features, rollout)

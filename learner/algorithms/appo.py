@@ -1,8 +1,13 @@
 """Asynchronous PPO: PPO's clipped steps on IMPALA's V-trace targets."""
 
+from __future__ import annotations
+
+from greenroom.core.presets import ASYNCHRONOUS
 from greenroom.learner.algorithms.impala import Impala
-from greenroom.learner.algorithms.ppo import PPO
+from greenroom.learner.algorithms.ppo import BY_SPACES, PPO
 
 
 class APPO(PPO, Impala):
-    """Its policy loss is PPO's, and its estimate IMPALA's."""
+    """PPO's policy loss on IMPALA's V-trace targets, asynchronously."""
+
+    presets = [ASYNCHRONOUS, *BY_SPACES]

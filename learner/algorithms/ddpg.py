@@ -1,41 +1,87 @@
 """The deterministic policy gradient (Lillicrap et al., 2016) with twin critics (Fujimoto et al., 2018)."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from greenroom import losses
 from greenroom.core.config import Config
+from greenroom.core.presets import ASYNCHRONOUS, FOR_ANY_ALGORITHM, always, when
 from greenroom.core.rollout import Rollout
+from greenroom.core.settings import (
+    Exploration,
+    Replay,
+    TargetNetwork,
+)
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import Algorithm, Decision, Loss, Step, Trained
-from greenroom.learner.encoders import Inputs
-from greenroom.learner.layers.distributions import Distribution
-from greenroom.learner.networks import Torso, dense, over_time
-from greenroom.learner.priorities import replayed_loss
+from greenroom.learner.algorithm import (
+    BOUNDED_BOX,
+    Algorithm,
+    Decision,
+    Loss,
+    Step,
+    Trained,
+)
+from greenroom.learner.deferred import (
+    distributions,
+    encoders,
+    losses,
+    networks,
+    tf,
+)
+from greenroom.learner.priorities import check_replays, replayed_loss
 
 SATURATION_COST = 1e-3  # Far out on tanh's flat ends, the critic could no longer move the policy.
 
 
 class DDPG(Algorithm):
+    """The deterministic policy gradient, with twin critics that learn in units of a typical reward."""
+
+    class Settings(Exploration, TargetNetwork, Replay):
+        """It has none but those of the loop."""
+
+    actions = BOUNDED_BOX
+    takes_memory = False
     has_target = True
+    presets = [
+        ASYNCHRONOUS,
+        always.use(num_envs=32, unroll_length=2, hidden=[128, 128], activation="relu", learning_rate=1e-3),
+        always.use(replay_size=1e6, replay_start=5000, replay_ratio=64, priority_exponent=0),
+        always.use(max_gradient_norm=100, target_rate=0.05, epsilon_end=0.2, lambda_=0.3),
+        *FOR_ANY_ALGORITHM,
+        when(env="Pendulum-v*").use(steps=4e4, actors=1, discount=0.98),
+        when(env="HalfCheetah-v*").use(
+            steps=2.5e5, actors=1, num_envs=64, discount=0.98, replay_start=1e4, epsilon_end=0.3
+        ),
+    ]
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)
-        self.torso = Torso(spec, config)
-        self.head = dense(self.torso.width, spec.continuous_size, gain=0.01)
+        self.torso = networks.Torso(spec, config)
+        self.head = networks.dense(self.torso.width, spec.continuous_size, gain=0.01)
         self.critics = [
-            (Torso(spec, config, spec.continuous_size), dense(self.torso.width, 1, gain=0.1))
+            (
+                networks.Torso(spec, config, spec.continuous_size),
+                networks.dense(self.torso.width, 1, gain=0.1),
+            )
             for _ in range(2)
         ]
         self.optimisers = {
-            "policy": Trained([self.torso, self.head], config.learning_rate),
-            "critics": Trained([layer for critic in self.critics for layer in critic], config.learning_rate),
+            "policy": Trained([self.torso, self.head]),
+            "critics": Trained([layer for critic in self.critics for layer in critic]),
         }
 
+    @classmethod
+    def check(cls, config: Config, spec: Spec) -> None:
+        check_replays(config)
+
     def act(
-        self, inputs: Inputs, memory: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor, epsilon: tf.Tensor
+        self,
+        inputs: encoders.Inputs,
+        memory: tf.Tensor,
+        masks: tf.Tensor,
+        noise: tf.Tensor,
+        epsilon: tf.Tensor,
     ) -> Decision:
         log_std = tf.math.log(tf.maximum(epsilon, 1e-3)) + tf.zeros(self.spec.continuous_size)
-        exploring = Distribution(self.spec, tf.tanh(self._unsquashed(inputs)), log_std, masks)
+        exploring = distributions.Distribution(self.spec, tf.tanh(self._unsquashed(inputs)), log_std, masks)
         actions = exploring.sample(noise * tf.sign(epsilon))
         return Decision(actions, exploring.log_prob(actions), memory)
 
@@ -47,10 +93,10 @@ class DDPG(Algorithm):
             next_values = tf.minimum(*(self._q(critic, after, next_actions) for critic in self.critics))
         rewards, continuations = self.rewards_and_continuations(rollout)
         returns = losses.multistep_forward_view(
-            rewards,
+            rewards / step.reward_unit,
             continuations,
-            over_time(next_values, rollout),
-            self.heads.lambda_[0],
+            networks.over_time(next_values, rollout),
+            self.settings.lambda_[0],
             weights=rollout.weights,
         )
 
@@ -59,11 +105,12 @@ class DDPG(Algorithm):
             tf.reshape(a, [-1, leaf.size]) for a, leaf in zip(rollout.actions, self.spec.actions, strict=True)
         ]
         taken = tf.clip_by_value(tf.concat(recorded, -1), -1, 1)
-        values = tf.stack([over_time(self._q(critic, now, taken), rollout) for critic in self.critics])
-        errors = tf.stop_gradient(returns) - values
-        loss = replayed_loss(
-            "q", 0.5 * tf.reduce_sum(tf.square(errors), 0), tf.abs(errors[0]), values[0], rollout, step
+        values = tf.stack(
+            [networks.over_time(self._q(critic, now, taken), rollout) for critic in self.critics]
         )
+        errors = tf.stop_gradient(returns) - values
+        step_losses, unit = 0.5 * tf.reduce_sum(tf.square(errors), 0), step.reward_unit
+        loss = replayed_loss("q", step_losses, tf.abs(errors[0]), values[0] * unit, rollout, step, unit)
 
         unsquashed = self._unsquashed(now)
         actions = tf.tanh(unsquashed)
@@ -75,14 +122,14 @@ class DDPG(Algorithm):
             "saturation": SATURATION_COST * tf.reduce_sum(tf.square(unsquashed), -1),
         }
         means = {
-            name: losses.masked_mean(over_time(term, rollout), rollout.weights)
+            name: losses.masked_mean(networks.over_time(term, rollout), rollout.weights)
             for name, term in terms.items()
         }
         return loss._replace(terms=loss.terms | means)
 
-    def _unsquashed(self, inputs: Inputs) -> tf.Tensor:
+    def _unsquashed(self, inputs: encoders.Inputs) -> tf.Tensor:
         return self.head(self.torso.present(inputs))
 
-    def _q(self, critic: tuple, inputs: Inputs, actions: tf.Tensor) -> tf.Tensor:
+    def _q(self, critic: tuple, inputs: encoders.Inputs, actions: tf.Tensor) -> tf.Tensor:
         torso, head = critic
         return tf.squeeze(head(torso.present(inputs, actions)), -1)

@@ -1,18 +1,96 @@
 """Deep Q-learning (Mnih et al., 2015) with double Q, n-step or Q(λ) targets, and a categorical option."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from greenroom import losses
+from typing import Literal
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+from greenroom.core.presets import always
 from greenroom.core.rollout import Rollout
+from greenroom.core.settings import (
+    Count,
+    Needs,
+    Real,
+    setting,
+)
+from greenroom.core.spec import Spec
+from greenroom.learner.algorithm import (
+    Step,
+)
 from greenroom.learner.algorithms.q_learning import QLearning
-from greenroom.learner.layers.distributions import ILLEGAL_LOGIT
+from greenroom.learner.deferred import (
+    distributions,
+    losses,
+    tf,
+)
+
+DEFAULT_VALUE_RANGE = (-10.0, 10.0)
+_N_STEP = Needs("q_target n_step", lambda config, spec: config.q_target == "n_step")
+_ATOMS = Needs("atoms above 1", lambda config, spec: config.atoms > 1)
 
 
 class DQN(QLearning):
+    """Double, duelling Q-learning from replay."""
+
+    class Settings(QLearning.Settings):
+        q_target: Literal["n_step", "lambda"] = setting(
+            "n_step", "n-step returns, or Peng's Q(λ).", group="DQN"
+        )
+        n_step: Count = setting(3, "Rewards before the bootstrap.", group="DQN", needs=_N_STEP)
+        atoms: Count = setting(
+            1, "More than 1 learns a categorical distribution of returns.", group="DQN", shapes_network=True
+        )
+        value_range: tuple[Real, Real] | None = setting(
+            DEFAULT_VALUE_RANGE,
+            "The lowest and highest atom, in reward units; if not given, in units of a typical reward.",
+            group="DQN",
+            needs=_ATOMS,
+            shapes_network=True,
+        )
+
+    presets = [always.use(value_range=None), *QLearning.presets]
+
+    def __init__(self, spec: Spec, config: Config) -> None:
+        super().__init__(spec, config)
+        self._value_range, count = self.settings.value_range, self.settings.atoms
+        self.atoms = (
+            tf.linspace(*self._value_range or DEFAULT_VALUE_RANGE, count).numpy() if count > 1 else None
+        )
+
+    @classmethod
+    def check(cls, config: Config, spec: Spec) -> None:
+        super().check(config, spec)
+        own = config.as_group(DQN.Settings)
+        if own.atoms > 1 and own.q_target != "n_step":
+            raise UsageError("Categorical Q-learning (atoms) needs q_target n_step.")
+        if own.value_range and own.value_range[0] >= own.value_range[1]:
+            raise UsageError("value_range must go from low to high.")
+
+    @classmethod
+    def unused(cls, config: Config) -> dict[str, str]:
+        return {"lambda": "q_target lambda"} if config.as_group(DQN.Settings).q_target == "n_step" else {}
+
+    @property
+    def outputs_per_action(self) -> int:
+        return self.settings.atoms
+
+    def units(self, step: Step) -> tuple[tf.Tensor | float, tf.Tensor | float]:
+        if self.atoms is None:
+            return super().units(step)
+        return 1.0 if self._value_range else step.reward_unit, 1.0
+
+    def action_values(self, outputs: tf.Tensor) -> tf.Tensor:
+        if self.atoms is None:
+            return super().action_values(outputs)
+        return tf.reduce_sum(tf.nn.softmax(outputs) * self.atoms, -1)
+
     def errors(self, rollout: Rollout, online: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         rewards, continuations = self.rewards_and_continuations(rollout)
         selector = tf.where(
-            rollout.masks, self.action_values(online if self.config.double_q else target), ILLEGAL_LOGIT
+            rollout.masks,
+            self.action_values(online if self.settings.double_q else target),
+            distributions.ILLEGAL_LOGIT,
         )
         if self.atoms is not None:
             return self._categorical(rollout, online, target, selector)
@@ -20,14 +98,14 @@ class DQN(QLearning):
         next_values = losses.batched_index(
             self.action_values(target[1:]), tf.argmax(selector[1:], -1, tf.int32)
         )
-        if self.config.q_target == "lambda":
-            lambda_ = self.heads.lambda_[0]
+        if self.settings.q_target == "lambda":
+            lambda_ = self.settings.lambda_[0]
             returns = losses.multistep_forward_view(
                 rewards, continuations, next_values, lambda_, weights=rollout.weights
             )
         else:
             returns = losses.n_step_returns(
-                rewards, continuations, next_values, self.config.n_step, rollout.weights
+                rewards, continuations, next_values, self.settings.n_step, rollout.weights
             )
         errors = tf.stop_gradient(returns) - losses.batched_index(
             self.action_values(online[:-1]), rollout.actions[0]
@@ -39,7 +117,7 @@ class DQN(QLearning):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         def n_steps(rewards: tf.Tensor, continuations: tf.Tensor, next_values: tf.Tensor) -> tf.Tensor:
             returns = losses.n_step_returns(
-                rewards, continuations, next_values, self.config.n_step, rollout.weights
+                rewards, continuations, next_values, self.settings.n_step, rollout.weights
             )
             return tf.reshape(returns, [-1])
 

@@ -1,21 +1,36 @@
 """Q-learning with Retrace(λ) (Munos et al., 2016), which corrects by the recorded behaviour probabilities."""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from greenroom import losses
+from greenroom.core.presets import when
 from greenroom.core.rollout import Rollout
 from greenroom.learner.algorithms.q_learning import QLearning
+from greenroom.learner.deferred import (
+    losses,
+    tf,
+)
 
 
 class Retrace(QLearning):
+    """Q-learning with Retrace(λ) from replay."""
+
+    presets = [
+        *QLearning.presets,
+        when(env="CartPole-v*", memory="none").use(
+            steps=6e5, replay_size=6e5, hidden=[64, 64], activation="relu", discount=0.98, learning_rate=2e-3
+        ),
+        # Replay keeps the whole run: once the early falls have left it, the policy forgets how to recover.
+        when(env="*CartPole-v*", memory="lstm gru").use(steps=6e5, replay_size=6e5),
+    ]
+
     def errors(self, rollout: Rollout, online: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         rewards, continuations = self.rewards_and_continuations(rollout)
         values, (actions,) = self.action_values(online), rollout.actions
-        selector = tf.stop_gradient(values if self.config.double_q else self.action_values(target))
+        selector = tf.stop_gradient(values if self.settings.double_q else self.action_values(target))
         policy = losses.epsilon_greedy(selector[1:], 0.0, rollout.masks[1:])
         # No action follows the last state. The trace ends there, so what fills that row is never read.
         loss, extra = losses.retrace_core(
-            self.heads.lambda_[0],
+            self.settings.lambda_[0],
             values[:-1],
             actions,
             rewards,

@@ -1,21 +1,21 @@
 """Exports the graphs that actors, evaluation and `load_policy` run."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
-from unittest import mock
 
-import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
 from tensorflow.lite.python.convert_phase import ConverterError
 
-from greenroom.core.messages import Example, Graph
+from greenroom.core.messages import ActingOutputs, Example, Graph
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.layers.distributions import to_env_action
 from greenroom.learner.learner import Learner
-from greenroom.learner.update.parameters import Layout
+from greenroom.learner.update import contract
+from greenroom.learner.update.parameters import Layout, Scope
 
 EXAMPLE_BATCH = 3
 
@@ -38,9 +38,21 @@ class Graphs:
     def act(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
         *states, memory, masks, noise, epsilon = arguments
         algorithm = self._algorithm
+        if observed := algorithm.spec.observed_mask(states):
+            masks &= (
+                tf.concat(
+                    [
+                        tf.reshape(tf.cast(part, tf.float32), [-1, math.prod(part.shape[1:])])
+                        for part in observed
+                    ],
+                    -1,
+                )
+                != 0
+            )
         decision = algorithm.act(algorithm.preprocessor.inputs(states), memory, masks, noise, epsilon)
-        env_actions = map(to_env_action, algorithm.spec.actions, decision.actions)
-        return [*decision.actions, *env_actions, decision.log_probs, decision.memory]
+        contract.check_decision(algorithm, decision)
+        env_actions = list(map(to_env_action, algorithm.spec.actions, decision.actions))
+        return ActingOutputs(decision.actions, env_actions, decision.log_probs, decision.memory).flat()
 
     def value(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
         *states, memory, _, _, _ = arguments
@@ -52,9 +64,7 @@ class Graphs:
     def example(self, vector: np.ndarray) -> Example:
         """The acting graph on random inputs, with weights shaken, since a new policy is near uniform."""
         random = np.random.default_rng(0)
-        trainable = len(vector) - sum(
-            int(np.prod(v.shape)) for v in self._layout.variables if not v.trainable
-        )
+        trainable = len(vector) - sum(math.prod(variable.shape) for variable in self._layout.untrained)
         shake = random.normal(0, 0.01, len(vector)) * (np.arange(len(vector)) < trainable)
         vector = (vector + shake).astype(np.float32)
         inputs = [
@@ -75,13 +85,17 @@ class Graphs:
         count, variables = len(self._arguments), self._layout.variables
 
         def function(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-            with keras.StatelessScope(list(zip(variables, tensors[count:], strict=True))):
-                return {f"output_{i:04}": output for i, output in enumerate(method(*tensors[:count]))}
+            with Scope(list(zip(variables, tensors[count:], strict=True))) as scope:
+                outputs = method(*tensors[:count])
+            scope.refuse_assignments(f"`{method.__name__}`")
+            return {f"output_{i:04}": output for i, output in enumerate(outputs)}
 
         shapes = [((None, *shape), dtype) for shape, dtype in self._arguments]
         shapes += [(variable.shape, np.float32) for variable in variables]
         signature = [tf.TensorSpec(shape, dtype, f"input_{i}") for i, (shape, dtype) in enumerate(shapes)]
-        return tf.function(function, autograph=False).get_concrete_function(*signature)
+        traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+        contract.check_pure(traced)
+        return traced
 
     def _export(self, function: tf.types.experimental.ConcreteFunction, use_litert: bool) -> Graph:
         count = len(self._arguments)
@@ -109,7 +123,11 @@ def export_with_example(learner: Learner, use_litert: bool = True) -> tuple[dict
 
 def to_litert(function: tf.types.experimental.ConcreteFunction) -> bytes | None:
     """None where the user's own layers have an operation that LiteRT lacks."""
-    unlogged = mock.patch.object(tf.get_logger(), "disabled", True)  # In a notebook it names scratch files.
-    with native_logs_hidden(), unlogged, contextlib.suppress(ConverterError):
-        return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
-    return None
+    logger = tf.get_logger()
+    was_disabled, logger.disabled = logger.disabled, True  # In a notebook it names scratch files.
+    try:
+        with native_logs_hidden(), contextlib.suppress(ConverterError):
+            return tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module()).convert()
+        return None
+    finally:
+        logger.disabled = was_disabled

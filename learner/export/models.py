@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from greenroom.core.config import validate
 from greenroom.core.errors import UsageError, missing_extra, suggest
+from greenroom.core.messages import ActingOutputs
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.spaces import Leaf
-from greenroom.core.spec import Spec
-from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.export.graphs import Graphs, to_litert
 from greenroom.learner.learner import Learner
 
@@ -22,13 +20,13 @@ ONNX_OPSET = 17
 LACKS_OPERATION = "lacks an operation of this network; --format savedmodel has them all."
 
 
-def write(checkpoint: Checkpoint, format: str, out: Path, best: bool = False, mask: bool = True) -> str:
+def write(learner: Learner, vector: np.ndarray, format: str, out: Path, mask: bool = True) -> str:
     """Returns the model's inputs and outputs, in words. It leaves nothing at `out` unless it is whole."""
     if format not in WRITERS:
         raise UsageError(f"Unknown format {format!r}.{suggest(format, WRITERS)} Known: {', '.join(WRITERS)}.")
     if out.exists():
         raise UsageError(f"{out} exists. Remove it, or choose another --out.")
-    function = _greedy_policy(checkpoint, best, mask)
+    function = _greedy_policy(learner, vector, mask)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
@@ -41,14 +39,10 @@ def write(checkpoint: Checkpoint, format: str, out: Path, best: bool = False, ma
     return "\n".join([f"Wrote {out}", *_listed("input ", inputs), *_listed("output", outputs)])
 
 
-def _greedy_policy(checkpoint: Checkpoint, best: bool, mask: bool) -> Any:
+def _greedy_policy(learner: Learner, vector: np.ndarray, mask: bool) -> Any:
     """The acting graph with its weights as constants, and without noise."""
-    spec = Spec.from_json(checkpoint.spec)
-    learner = Learner(spec, validate(checkpoint.config | {"device": "cpu"}))
-    layout, memory_size = learner.layout, learner.algorithm.memory_size
-    graphs = Graphs(learner.algorithm, layout)
-    ends = np.cumsum([len(vector) for vector in layout.initial().values()])
-    parts = np.split(checkpoint.policies["best" if best else "latest"], ends[:-1])
+    spec, layout, memory_size = learner.spec, learner.layout, learner.algorithm.memory_size
+    graphs, vectors = Graphs(learner.algorithm, layout), layout.split(vector)
     observations, actions = _names("observation", spec.observations), _names("action", spec.actions)
 
     signature = [tf.TensorSpec((None, *leaf.shape), leaf.dtype, name) for name, leaf in observations.items()]
@@ -63,16 +57,17 @@ def _greedy_policy(checkpoint: Checkpoint, best: bool, mask: bool) -> Any:
         def zeros(size: int) -> tf.Tensor:
             return tf.zeros([tf.shape(tensors[0])[0], size])
 
-        with layout.using(dict(zip(layout.groups, map(tf.constant, parts), strict=True))):
-            *chosen, _, memory = graphs.act(
+        with layout.using(tf.nest.map_structure(tf.constant, vectors)):
+            flat = graphs.act(
                 *tensors[: len(observations)],
                 given["memory"] if memory_size else zeros(0),
                 given["action_mask"] if "action_mask" in given else zeros(spec.mask_size) < 1,
                 zeros(spec.mask_size + spec.continuous_size),
                 zeros(1),
             )
-        outputs = dict(zip(actions, chosen[len(actions) :], strict=True))
-        return outputs | ({"next_memory": memory} if memory_size else {})
+        decided = ActingOutputs.of(flat)
+        outputs = dict(zip(actions, decided.env_actions, strict=True))
+        return outputs | ({"next_memory": decided.memory} if memory_size else {})
 
     return tf.function(policy, input_signature=signature, autograph=False)
 

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from greenroom.core.config import Config
 from greenroom.core.spaces import UNBOUNDED, Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.networks import dense
@@ -93,12 +92,12 @@ class Distribution:
 
 
 class PolicyHead(keras.Layer):
-    def __init__(self, spec: Spec, config: Config, width: int) -> None:
+    def __init__(self, spec: Spec, width: int, initial_log_std: float) -> None:
         super().__init__()
         self._spec = spec
         # A small gain starts every choice near uniform and every mean near the middle of its range.
         self.outputs = dense(width, spec.mask_size + spec.continuous_size, gain=0.01)
-        initial = keras.initializers.Constant(config.initial_log_std)
+        initial = keras.initializers.Constant(initial_log_std)
         self.log_std = self.add_weight((spec.continuous_size,), initial, name="log_std")
 
     def distribution(self, features: tf.Tensor, masks: tf.Tensor) -> Distribution:

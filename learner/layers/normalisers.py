@@ -1,47 +1,100 @@
 """Running statistics that live inside the network, so that they travel with its weights."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import keras
 import tensorflow as tf
 
 from greenroom import losses
+from greenroom.core.spaces import UNBOUNDED
 
 LARGEST_STANDARD_SCORE = 10.0
 VALUE_HORIZON = 30.0  # Updates that the statistics of returns remember; returns grow as the policy learns.
+INPUT_FLOOR, VALUE_FLOOR = 1e-6, 1e-2  # of the mean, for the standard deviation
+# Values beyond the largest score are a new scale once they have filled so many of the last 100 batches.
+NEW_SCALE_BATCHES, EXCESS_DECAY = 2.0, 0.99
+BATCHES_ON_PROBATION = 8
+
+
+class Estimate(NamedTuple):
+    count: tf.Tensor
+    mean: tf.Tensor
+    variance: tf.Tensor
+
+    def scale(self, relative_floor: float) -> tf.Tensor:
+        """The standard deviation, kept above the rounding noise of a feature that never changes."""
+        return tf.maximum(tf.sqrt(self.variance), relative_floor * tf.abs(self.mean) + 1e-12)
+
+    def standardise(self, features: tf.Tensor) -> tf.Tensor:
+        scores = (features - self.mean) / self.scale(INPUT_FLOOR)
+        return tf.clip_by_value(scores, -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)
+
+    def including(self, features: tf.Tensor, weights: tf.Tensor, horizon: float | None = None) -> "Estimate":
+        """Takes features [..., size] and their validity [...]. With a horizon it forgets older batches."""
+        mean, variance = losses.masked_moments(features, weights)
+        added = tf.reduce_sum(weights)
+        share = tf.math.divide_no_nan(added, self.count + added)
+        if horizon:
+            share = tf.maximum(share, tf.sign(added) / horizon)
+        shift = mean - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * variance
+        return Estimate(self.count + added, self.mean + share * shift, variance)
 
 
 class Moments(keras.Layer):
-    """The mean and variance of each feature, over all that was seen or over the last `horizon` batches."""
+    """Holds the mean and variance of each feature."""
 
-    def __init__(self, size: int, relative_floor: float, horizon: float | None = None) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__()
-        self._relative_floor, self._horizon = relative_floor, horizon
         self.count = self.add_weight((), "zeros", trainable=False, name="count")
         self.mean = self.add_weight((size,), "zeros", trainable=False, name="mean")
         self.variance = self.add_weight((size,), "ones", trainable=False, name="variance")
 
     @property
-    def scale(self) -> tf.Tensor:
-        """The standard deviation, kept above the rounding noise of a feature that never changes."""
-        return tf.maximum(
-            tf.sqrt(self.variance.value), self._relative_floor * tf.abs(self.mean.value) + 1e-12
+    def estimate(self) -> Estimate:
+        return Estimate(self.count.value, self.mean.value, self.variance.value)
+
+    def assign(self, estimate: Estimate) -> None:
+        for variable, value in zip((self.count, self.mean, self.variance), estimate, strict=True):
+            variable.assign(value)
+
+
+class RobustObserver(keras.Layer):
+    """Moves the moments of features that lie side by side, so that outliers do no lasting harm.
+
+    A value counts as no further out than the network would see it, until such values are common. Nothing can
+    vouch for the first batch, so each of the next few replaces an estimate that is far wider than itself.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.excess = self.add_weight((size,), "zeros", trainable=False, name="excess")
+
+    def observe(self, moments: Sequence[Moments], features: tf.Tensor, weights: tf.Tensor) -> None:
+        """Takes features [N, size] and their validity [N]."""
+        counts, means, variances = zip(*(part.estimate for part in moments), strict=True)
+        old = Estimate(counts[0], tf.concat(means, 0), tf.concat(variances, 0))
+        features = tf.clip_by_value(features, -UNBOUNDED, UNBOUNDED)  # Their squares must stay finite.
+        reach = LARGEST_STANDARD_SCORE * old.scale(INPUT_FLOOR)
+        is_inside = tf.abs(features - old.mean) <= reach
+        share_outside = losses.masked_mean(tf.cast(~is_inside, tf.float32), weights)
+        excess = EXCESS_DECAY * self.excess.value + share_outside
+        is_new_scale = (old.count == 0) | (excess > NEW_SCALE_BATCHES)
+        limited = tf.clip_by_value(features, old.mean - reach, old.mean + reach)
+        new = old.including(tf.where(is_new_scale, features, limited), weights)
+
+        mean, variance = losses.masked_moments(features, is_inside & (weights[:, None] > 0), axis=0)
+        is_on_probation = (old.count > 0) & (old.count <= BATCHES_ON_PROBATION * tf.reduce_sum(weights))
+        restarts = (
+            is_on_probation & (share_outside < 0.5) & (LARGEST_STANDARD_SCORE**2 * variance < old.variance)
         )
-
-    def standardise(self, features: tf.Tensor) -> tf.Tensor:
-        scores = (features - self.mean.value) / self.scale
-        return tf.clip_by_value(scores, -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)
-
-    def observe(self, features: tf.Tensor, weights: tf.Tensor) -> None:
-        """Takes features [..., size] and their validity [...]."""
-        mean, variance = losses.masked_moments(features, weights)
-        added = tf.reduce_sum(weights)
-        count = self.count.value + added
-        share = tf.math.divide_no_nan(added, count)
-        if self._horizon:
-            share = tf.maximum(share, tf.sign(added) / self._horizon)
-        shift = mean - self.mean.value
-        self.variance.assign((1 - share) * (self.variance.value + share * shift**2) + share * variance)
-        self.mean.assign(self.mean.value + share * shift)
-        self.count.assign(count)
+        sizes = [part.mean.shape[0] for part in moments]
+        means = tf.split(tf.where(restarts, mean, new.mean), sizes)
+        variances = tf.split(tf.where(restarts, variance, new.variance), sizes)
+        for part, *estimate in zip(moments, means, variances, strict=True):
+            part.assign(Estimate(new.count, *estimate))
+        self.excess.assign(tf.where(is_new_scale, 0.0, excess))
 
 
 class ValueHeads(keras.Layer):
@@ -53,18 +106,22 @@ class ValueHeads(keras.Layer):
         # Zero outputs survive the first rescaling, however far the returns are from unit scale.
         self.kernel = self.add_weight((width, heads), "zeros", name="kernel")
         self.bias = self.add_weight((heads,), "zeros", name="bias")
-        self.returns = Moments(heads, relative_floor=1e-2, horizon=VALUE_HORIZON)
+        self.returns = Moments(heads)
+
+    @property
+    def scale(self) -> tf.Tensor:
+        return self.returns.estimate.scale(VALUE_FLOOR)
 
     def values(self, features: tf.Tensor) -> tf.Tensor:
         standardised = tf.matmul(features, self.kernel.value) + self.bias.value
-        return standardised * self.returns.scale + self.returns.mean.value
+        return standardised * self.scale + self.returns.mean.value
 
     def rescale(self, returns: tf.Tensor, weights: tf.Tensor) -> None:
         """Moves the statistics toward the returns, and the heads the other way, so that values stay put."""
         if not self._normalise:
             return
-        old_mean, old_scale = self.returns.mean.value, self.returns.scale
-        self.returns.observe(returns, weights)
-        mean, scale = self.returns.mean.value, self.returns.scale
+        old_mean, old_scale = self.returns.mean.value, self.scale
+        self.returns.assign(self.returns.estimate.including(returns, weights, VALUE_HORIZON))
+        mean, scale = self.returns.mean.value, self.scale
         self.kernel.assign(self.kernel.value * old_scale / scale)
         self.bias.assign((self.bias.value * old_scale + old_mean - mean) / scale)

@@ -4,7 +4,6 @@ import keras
 import tensorflow as tf
 
 from greenroom import losses
-from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Tensors
@@ -16,11 +15,11 @@ DISCOUNT = 0.9
 
 
 class PixelControl(keras.Layer):
-    """Has no weights and no loss unless the config gives it a scale. It watches the first image."""
+    """Has no weights and no loss at a scale of 0. It watches the first image."""
 
-    def __init__(self, spec: Spec, config: Config, width: int) -> None:
+    def __init__(self, spec: Spec, width: int, scale: float) -> None:
         super().__init__()
-        self._scale = config.pixel_control
+        self._scale = scale
         if self._scale:
             self._index, leaf = next(pair for pair in enumerate(spec.observations) if pair[1].image_axes)
             sides = [leaf.shape[axis] for axis in leaf.image_axes or ()]

@@ -1,25 +1,29 @@
 """Turns fragments into batches of fixed width, and decides which actors collect next.
 
-An actor collects only on an order, and holds only so many. So the work in flight is bounded, and a slow
-learner slows the actors.
+An actor collects only on a sample request, and holds only so many. So the work in flight is bounded, and a
+slow learner slows the actors.
 """
 
 import abc
 import dataclasses
 import itertools
+import math
+
+import numpy as np
 
 from greenroom.core.config import Config
 from greenroom.core.messages import SampleRequest
 from greenroom.core.rollout import Fragment
 
+MOST_OVERSHOOT = 0.05  # of a run's steps; a last batch that would go further is cut short
+
 
 @dataclasses.dataclass
 class Member:
-    generation: (
-        int  # on each of its orders; a fragment with another generation answers an order that was given up
-    )
+    generation: int  # on each of its requests; a fragment with another answers one that was given up
     open_requests: int = 0
     delivered: int = 0
+    settled_steps: int = 0  # Of those that it delivered, the ones that were trained on or dropped.
 
 
 class Intake(abc.ABC):
@@ -32,7 +36,7 @@ class Intake(abc.ABC):
         self.dropped_steps = 0
 
     def join(self, actor: int) -> None:
-        """Also for an actor whose orders may have been lost."""
+        """Also for an actor whose requests may have been lost."""
         self.members[actor] = Member(next(self._generations))
         self._short_of_requests.update(self.members)
 
@@ -43,15 +47,21 @@ class Intake(abc.ABC):
 
     def add(self, fragment: Fragment, generation: int, version: int) -> None:
         member = self.members.get(fragment.actor)
-        is_ordered = member is not None and member.generation == generation
-        if member and is_ordered:
+        is_requested = member is not None and member.generation == generation
+        if member and is_requested:
             member.open_requests -= 1
             member.delivered += 1
             self._short_of_requests.add(fragment.actor)
-        if is_ordered and not self._is_stale(fragment, version):
+        if is_requested and not self._is_stale(fragment, version):
             self._waiting.append(fragment)
-        else:
-            self.dropped_steps += int(fragment.rollout.weights.sum())
+            return
+        self.dropped_steps += _steps(fragment)
+        if member and is_requested:
+            member.settled_steps += _steps(fragment)
+
+    @property
+    def waiting_steps(self) -> int:
+        return sum(map(_steps, self._waiting))
 
     def take_batch(self) -> list[Fragment]:
         """The next batch, or nothing until there is one."""
@@ -60,17 +70,21 @@ class Intake(abc.ABC):
         if taken:
             self._waiting = [fragment for fragment in self._waiting if id(fragment) not in taken]
             self._short_of_requests.update(fragment.actor for fragment in batch)
+        for fragment in batch:
+            if member := self.members.get(fragment.actor):
+                member.settled_steps += _steps(fragment)
         return batch
 
-    def take_requests(self) -> list[SampleRequest]:
-        orders = []
+    def take_requests(self, total_steps: int, env_steps: int) -> list[SampleRequest]:
+        share = math.ceil(((1 + MOST_OVERSHOOT) * total_steps - env_steps) / max(len(self.members), 1))
+        requests = []
         for actor in sorted(self._short_of_requests & self.members.keys()):
             member = self.members[actor]
             count = max(self._allowance(actor) - member.open_requests, 0)
             member.open_requests += count
-            orders += [SampleRequest(actor, member.generation)] * count
+            requests += [SampleRequest(actor, member.generation, member.settled_steps + share)] * count
         self._short_of_requests.clear()
-        return orders
+        return requests
 
     @abc.abstractmethod
     def _is_stale(self, fragment: Fragment, version: int) -> bool: ...
@@ -80,7 +94,7 @@ class Intake(abc.ABC):
 
     @abc.abstractmethod
     def _allowance(self, actor: int) -> int:
-        """How many open orders the actor should have."""
+        """How many open requests the actor should have."""
 
 
 class Lockstep(Intake):
@@ -113,8 +127,12 @@ class Async(Intake):
         return self._waiting
 
     def _allowance(self, actor: int) -> int:
-        # A second order keeps an actor busy, but its fragment may wait for three updates.
+        # A second request keeps an actor busy, but its fragment may wait for three updates.
         return 2 if self._lag >= 3 else 1
+
+
+def _steps(fragment: Fragment) -> int:
+    return int(np.count_nonzero(fragment.rollout.weights))
 
 
 def start(config: Config) -> Intake:

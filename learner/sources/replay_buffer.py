@@ -4,19 +4,18 @@ Each slot holds one environment's unroll, and knows the slot of the unroll befor
 older frames of its first stack, so each frame is stored once, and the steps that burn in its memory.
 """
 
-import contextlib
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import tree
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
+from greenroom.core.limits import available_memory
 from greenroom.core.rollout import Fragment, Rollout, blank
 from greenroom.core.spec import Spec
+from greenroom.learner.sources.sum_tree import SumTree
 
 SMALLEST_PRIORITY = 1e-6
 
@@ -27,7 +26,7 @@ class Sample(NamedTuple):
     slots: np.ndarray
 
 
-class Replay:
+class ReplayBuffer:
     def __init__(self, spec: Spec, config: Config) -> None:
         """Takes no memory yet, but refuses a size that cannot fit."""
         unroll = blank(spec, config.unroll_length, 1, Heads(config, spec).count, config.memory_width)
@@ -36,8 +35,8 @@ class Replay:
         self._depth = unroll.states[0].shape[-1] if unroll.frames else 0
         self._capacity = -(-config.replay_size // self._steps)
         slot = self._own_frames(unroll)
-        self.bytes = self._capacity * (sum(array.nbytes for array in tree.flatten(slot)) + 3 * 8)
-        if self.bytes > (available := _available_memory()):
+        self.bytes = self._capacity * (sum(array.nbytes for array in tree.flatten(slot)) + 3 * 8 + 1)
+        if self.bytes > (available := available_memory()):
             fitting = config.replay_size * available // self.bytes
             raise UsageError(
                 f"replay_size {config.replay_size:,} needs {self.bytes / 1e9:,.1f} GB, and "
@@ -47,8 +46,8 @@ class Replay:
         # Unrolls are numbered as they arrive; a slot's index is its number modulo the capacity.
         self._written = 0
         self._previous = np.zeros(self._capacity, np.int64)
-        self._oldest_needed = np.zeros(self._capacity, np.int64)
-        self._priorities = np.zeros(self._capacity)  # Already raised to their exponent; 0 is never drawn.
+        self._following = np.arange(self._capacity)  # The next unroll's slot, or its own while there is none.
+        self._priorities = SumTree(self._capacity)  # Already raised to their exponent.
         self._highest_priority = 1.0
         # By actor: its last fragment, and that one's unrolls.
         self._newest: dict[int, tuple[int, np.ndarray]] = {}
@@ -73,14 +72,10 @@ class Replay:
         self._newest[fragment.actor] = (fragment.number, self._write(rollout, previous))
         self._inserted_steps += int(np.count_nonzero(rollout.weights))
 
-    def sample(self, count: int, random: np.random.Generator) -> Sample:
-        filled = min(self._written, self._capacity)
-        priorities = self._priorities[:filled]
-        if self._depth or self._burns_in:
-            priorities = priorities * (self._oldest_needed[:filled] >= self._written - self._capacity)
-        bounds = priorities.cumsum()
-        slots = bounds.searchsorted(random.random(count) * bounds[-1], side="right")
-        importance = (priorities[slots] / priorities[slots].min()) ** -self._config.importance_exponent
+    def sample(self, count: int, random: np.random.Generator, importance_exponent: float) -> Sample:
+        slots = self._priorities.draw(count, random)
+        priorities = self._priorities[slots]
+        importance = (priorities / priorities.min()) ** -importance_exponent
 
         rollout, first = self._read(slots), slots
         if self._burns_in:
@@ -95,8 +90,8 @@ class Replay:
             )
         return Sample(rollout, importance.astype(np.float32), slots)
 
-    def reprioritise(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        priorities = (errors.astype(float) + SMALLEST_PRIORITY) ** self._config.priority_exponent
+    def reprioritise(self, slots: np.ndarray, errors: np.ndarray, exponent: float) -> None:
+        priorities = (errors.astype(float) + SMALLEST_PRIORITY) ** exponent
         self._priorities[slots] = priorities * (self._priorities[slots] > 0)  # Padding may have come since.
         self._highest_priority = max(self._highest_priority, priorities.max())
 
@@ -110,12 +105,24 @@ class Replay:
             tree.flatten(self._slots), tree.flatten(self._own_frames(rollout)), strict=True
         ):
             store[slots] = array.swapaxes(0, 1)
-        self._previous[slots] = previous
-        two_back = self._depth and self._burns_in
-        self._oldest_needed[slots] = self._previous[previous % self._capacity] if two_back else previous
-        self._priorities[slots] = self._highest_priority * rollout.weights.any(axis=0)
         self._written += len(numbers)
+        is_drawable = rollout.weights.any(axis=0)
+        if self._depth or self._burns_in:
+            is_drawable &= self._link(slots, previous)
+        self._priorities[slots] = self._highest_priority * is_drawable
         return numbers
+
+    def _link(self, slots: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """Retires the unrolls that needed what the slots held. Returns which new ones have all they need."""
+        is_two_back = self._depth and self._burns_in
+        followers = self._following[slots]
+        if self._written > self._capacity:
+            retired = np.concatenate([followers, self._following[followers]]) if is_two_back else followers
+            self._priorities[retired] = 0
+        self._previous[slots], self._following[slots] = previous, slots
+        self._following[previous % self._capacity] = slots
+        oldest_needed = self._previous[previous % self._capacity] if is_two_back else previous
+        return oldest_needed >= self._written - self._capacity
 
     def _read(self, slots: np.ndarray) -> Rollout:
         return tree.map_structure(lambda store: store.take(slots, axis=0).swapaxes(0, 1), self._slots)
@@ -130,10 +137,3 @@ class Replay:
             )
         joined = tree.map_structure(lambda a, b: np.concatenate([a[: self._steps], b]), before, after)
         return joined._replace(memory=before.memory)
-
-
-def _available_memory() -> int:
-    available = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # A container may have less than its machine.
-        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available

@@ -4,21 +4,27 @@ import argparse
 import importlib.metadata
 import io
 import json
+import os
 import re
 import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from pydantic.fields import FieldInfo
 
 import greenroom
 from greenroom.cli import rpc_commands
 from greenroom.cli.flags import BEST_HELP, add_settings, hint
-from greenroom.core import yaml_files
-from greenroom.core.config import SETTINGS
+from greenroom.core import own_code, yaml_files
+from greenroom.core.config import Config, canonical, checked
 from greenroom.core.errors import GreenroomError, UsageError
+from greenroom.learner.algorithms import registry
+from greenroom.run import resolving, trust
+from greenroom.storage.run_folder import RunFolder
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,13 +37,17 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    sys.path.append(str(Path.cwd()))  # For --env module:Name-v0 with the module in the working folder.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    # Within a run folder, which may be a stranger's, only a module that the user has named is looked for.
+    if not trust.is_inside_a_run(Path.cwd()) or any(":" in word for word in words):
+        own_code.search_working_folder()
     try:
-        known, unknown = _parser().parse_known_args(arguments)
+        fields = resolving.fields_of() | _own_settings(words)
+        known, unknown = _parser(fields).parse_known_args(words)
         for word in unknown:
-            raise UsageError(f"Unknown argument {word!r}.{hint(word)}")
+            raise UsageError(f"Unknown argument {word!r}.{hint(word, fields)}")
         options = vars(known)
         options.pop("command")(**options)
     except GreenroomError as error:
@@ -47,7 +57,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(128 + signal.SIGINT)
 
 
-def _parser() -> Parser:
+def _own_settings(words: Sequence[str]) -> dict[str, FieldInfo]:
+    """The flags of the user's own algorithm, which a flag, a file or an earlier run names."""
+    if not words or words[0] not in ("train", "config", "resume"):
+        return {}
+    parser = Parser(prog=f"greenroom {words[0]}", add_help=False)
+    for name in ("--algo", "--config", "--init-from"):
+        parser.add_argument(name)
+    found, rest = parser.parse_known_args(words[1:])
+    given = vars(found)
+    if "config" in given:
+        given = canonical(yaml_files.read_mapping(Path(given.pop("config")))) | given
+    earlier = rest if words[0] == "resume" else [str(given.get("init_from") or "")]
+    for folder in (RunFolder(word) for word in earlier if word and "algo" not in given):
+        if os.path.isfile(folder.config_file):  # noqa: PTH113 (The word may be too long for a path.)
+            named = {"algo": folder.read_config().get("algo", "ppo")}
+            trust.check(checked(Config, named), ["algo"])
+            return resolving.fields_of(resolving.algorithm_of(named))
+    return resolving.fields_of(resolving.algorithm_of(given))
+
+
+def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
     parser = Parser(prog="greenroom", description=greenroom.__doc__)
     parser.add_argument("--version", action="version", version=importlib.metadata.version("greenroom"))
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -68,12 +98,12 @@ def _parser() -> Parser:
             "Flags win over the file, the file over the preset, and the preset over the defaults here."
         )
         starting.add_argument("--config", metavar="FILE.yaml", help="A file with any of the settings below.")
-        add_settings(starting, SETTINGS)
+        add_settings(starting, fields)
 
     resume = command(
         "resume", lambda **options: greenroom.resume(**options), "Go on from a run's last checkpoint."
     )
-    add_settings(resume, [name for name in SETTINGS if name != "run_dir"])
+    add_settings(resume, {name: field for name, field in fields.items() if name != "run_dir"})
     resume.add_argument("--into", metavar="DIR", help="Where DIR is a mirror's URL: the folder to work in.")
 
     evaluate = command("eval", _evaluate, "Play whole episodes with a run's policy.")
@@ -86,7 +116,7 @@ def _parser() -> Parser:
         "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
-    add_settings(evaluate, ["seed", "env", "env_kwargs"])
+    add_settings(evaluate, {name: fields[name] for name in ("seed", "env", "env_kwargs", "wrappers")})
 
     plot = command(
         "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
@@ -103,6 +133,10 @@ def _parser() -> Parser:
         "--no-mask", action="store_false", dest="mask", help="Leave out the input action_mask: all is legal."
     )
 
+    trusting = command("trust", _trust, "Let a run that you did not train call the functions that it names.")
+    trusting.usage = "%(prog)s DIR NAME [NAME ...]"
+    trusting.add_argument("names", nargs="+", metavar="NAME", help="As the run has it: module:function.")
+
     rpc_commands.add_to(command)
     command("list", _list, "List the algorithms and their presets.", takes_run=False)
     command("doctor", _doctor, "Show what TensorFlow and Ray see, and try the GPU.", takes_run=False)
@@ -110,7 +144,7 @@ def _parser() -> Parser:
 
 
 def _show_config(**options: Any) -> None:
-    print(yaml_files.render(greenroom.resolve_config(**options).model_dump(mode="json")), end="")
+    print(greenroom.resolve_config(**options).to_yaml(), end="")
 
 
 def _plot(run_dirs: list[str], **options: Any) -> None:
@@ -122,16 +156,21 @@ def _export(**options: Any) -> None:
 
 
 def _list() -> None:
-    from greenroom.core import algorithms, settings
+    print("Algorithms, each with its presets, the later over the earlier:")
+    for name, algorithm in registry.BUILT_IN.items():
+        print(f"\n  {name:8} {algorithm.__doc__} (actions: {algorithm.actions.name})")
+        for rule in algorithm.presets:
+            where = "; ".join(f"{fact} {', '.join(allowed)}" for fact, allowed in rule.conditions.items())
+            values = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in rule.settings.items())
+            print(
+                textwrap.fill(
+                    f"{where or 'always'}: {values}", 110, initial_indent=" " * 6, subsequent_indent=" " * 10
+                )
+            )
 
-    print("Algorithms:")
-    for name, entry in algorithms.ALGORITHMS.items():
-        print(f"  {name:8} {entry.summary} (actions: {entry.actions})")
-    print("\nPresets, the later over the earlier:")
-    for rule in settings.rules():
-        print("  " + "; ".join(f"{fact} {', '.join(allowed)}" for fact, allowed in rule["when"].items()))
-        values = " ".join(f"{name}={str(value).replace(' ', '')}" for name, value in rule["set"].items())
-        print(textwrap.fill(values, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
+
+def _trust(run_dir: str, names: list[str]) -> None:
+    greenroom.trust(run_dir, *names)
 
 
 def _doctor() -> None:

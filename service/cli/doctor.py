@@ -31,11 +31,12 @@ def examine() -> None:
     print(f"Machine: {psutil.cpu_count()} cores, {gigabytes:.0f} GB, {_cards()} NVIDIA cards")
     load_tensorflow()
     import tensorflow as tf
-    from ray._private.accelerators import NvidiaGPUAcceleratorManager
+
+    from greenroom.placement.ray_internals import gpu_count
 
     gpus = len(tf.config.list_logical_devices("GPU"))
     print(f"GPUs that TensorFlow sees: {gpus}")
-    print(f"GPUs that Ray sees: {NvidiaGPUAcceleratorManager.get_current_node_num_accelerators()}")
+    print(f"GPUs that Ray sees: {gpu_count()}")
     on_cpu = _change_in_one_update("cpu")
     print("One update on the CPU: done")
     if gpus:

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 
 from greenroom.cli.flags import BEST_HELP
-from greenroom.core.config import SETTINGS
+from greenroom.core.config import Common
 
 
 def add_to(command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -16,13 +16,16 @@ def add_to(command: Callable[..., argparse.ArgumentParser]) -> None:
     )
     command("stop", _later("cli.control_client", "stop"), "Have a live run save a checkpoint and end.")
 
-    serve = command("serve", _later("rpc.serving", "serve"), "Answer gRPC calls with a run's policy.")
+    serve = command("serve", _later("serving", "serve"), "Answer gRPC calls with a run's policy.")
     serve.add_argument("--port", type=int, metavar="P", help="The port; if not given, a free one.")
     serve.add_argument(
-        "--host", help=f"{SETTINGS['grpc_host'].description} [{SETTINGS['grpc_host'].default}]"
+        "--host",
+        help=f"{Common.model_fields['grpc_host'].description} [{Common.model_fields['grpc_host'].default}]",
     )
-    serve.add_argument("--tls-certificate", metavar="FILE", help=SETTINGS["tls_certificate"].description)
-    serve.add_argument("--tls-key", metavar="FILE", help=SETTINGS["tls_key"].description)
+    serve.add_argument(
+        "--tls-certificate", metavar="FILE", help=Common.model_fields["tls_certificate"].description
+    )
+    serve.add_argument("--tls-key", metavar="FILE", help=Common.model_fields["tls_key"].description)
 
     serve.add_argument("--best", action="store_true", help=BEST_HELP)
 

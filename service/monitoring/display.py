@@ -60,6 +60,12 @@ class Display:
     def progress(self, record: dict[str, Any]) -> None:
         pace = f"{record['steps_per_second']:,.0f}/s"
         status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
+        if (
+            waiting := record["steps_collected"] - record["env_steps"]
+            if not record["steps_per_second"]
+            else 0
+        ):
+            status += f", {waiting:,} collected for the next batch"
         if self._console.is_terminal:
             self._bar.update(self._task, completed=record["env_steps"], description=status, refresh=True)
         elif time.monotonic() >= self._next_line:
@@ -67,7 +73,8 @@ class Display:
             self.say(f"{time.monotonic() - self._began:.0f} s: {status}")
 
     def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
-        episodes = min(record["episodes"], WINDOW)
+        record = {"env_steps": 0, "updates": 0, "episodes": 0, "return_mean": None} | record
+        episodes = 0 if record["return_mean"] is None else min(record["episodes"], WINDOW)
         score = (
             f"Mean return of the last {episodes} episodes: {return_text(record)}"
             if episodes

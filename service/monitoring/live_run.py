@@ -8,7 +8,7 @@ from typing import Any
 
 class LiveRun:
     def __init__(self) -> None:
-        self.record: dict[str, Any] = {}  # The newest value of each figure in metrics.jsonl.
+        self.record: dict[str, Any] = {}  # The newest value of each metric in metrics.jsonl.
         self.recorded_at = time.monotonic()
         self.is_stop_requested = False
         self.checkpoint_requests: queue.SimpleQueue[Future] = queue.SimpleQueue()

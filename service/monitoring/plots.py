@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from greenroom.core import yaml_files
-from greenroom.core.config import group_of
+from greenroom.core import keywords
+from greenroom.core.config import Common
 from greenroom.core.errors import UsageError, missing_extra
-from greenroom.monitoring.metrics import flattened
+from greenroom.core.metric_names import flattened
 from greenroom.storage.run_folder import RunFolder
 
 POINTS = 300
@@ -62,15 +62,21 @@ def _runs_in(path: Path) -> list[RunFolder]:
 
 def _by_settings(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     """Labels each run by environment, algorithm, and the settings in which it differs from its like."""
-    configs = [yaml_files.read_mapping(folder.config_file) for folder in folders]
+    configs = [
+        {name: keywords.to_json(value) for name, value in folder.read_config().items()} for folder in folders
+    ]
+    incidental = {name for name, trait in Common.traits().items() if trait.group == "monitoring"} | {
+        "seed",
+        "mirror",
+    }
     groups = collections.defaultdict(list)
     for folder, config in zip(folders, configs, strict=True):
         alike = [other for other in configs if all(other[name] == config[name] for name in ("env", "algo"))]
         differences = [
             f"{name}={value}"
             for name, value in config.items()
-            if name != "seed" and group_of(name) != "monitoring" and name != "mirror"
-            if any(other.get(name) != value for other in alike)
+            if name not in incidental
+            if any(other.get(name, value) != value for other in alike)
         ]
         groups[" ".join([config["algo"], config["env"] or "", *differences])].append(folder)
     return {

@@ -10,7 +10,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from greenroom.core.files import explaining_write_errors
-from greenroom.monitoring.metrics import flattened
+from greenroom.core.metric_names import flattened
 
 
 class EventFile:

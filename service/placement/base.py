@@ -1,49 +1,61 @@
-"""Where the parts of a run live. They talk only by messages, so one loop serves a process and a cluster."""
+"""Workers talk only by messages, so one loop serves a process and a cluster. A message is a typed call."""
 
 import abc
 import functools
-import queue
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from greenroom.core.errors import RunError
 from greenroom.core.messages import Weights
 
 Role = Literal["learner", "server", "actor", "gateway", "evaluator"]
+Held = TypeVar("Held", covariant=True)
+Built = TypeVar("Built")
+Answer = TypeVar("Answer")
+P = ParamSpec("P")
 
 
 class WorkerDied(RunError):
-    """Its process is gone."""
+    """Its process is gone, or hangs."""
 
 
-class Part(abc.ABC):
-    """The address of a learner, parameter server, actor or gateway. It handles messages one at a time."""
+class Worker(abc.ABC, Generic[Held]):
+    """The address of an object that handles messages one at a time, as in `learner.tell(Trainer.stop)`."""
 
     name: str
-    placing: Future  # Done when it has a process, which a full cluster may never give it.
+    placing: Future[None]  # Done when it has a process, which a full cluster may never give it.
 
-    @abc.abstractmethod
-    def tell(self, method: str, *arguments: Any) -> None:
+    def tell(self, method: Callable[Concatenate[Held, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
         """Sends a message and goes on. Messages from one sender arrive in order."""
+        self._tell(method.__name__, *args, **kwargs)
 
-    @abc.abstractmethod
-    def request(self, method: str, *arguments: Any) -> Future:
+    def request(
+        self, method: Callable[Concatenate[Held, P], Answer], *args: P.args, **kwargs: P.kwargs
+    ) -> Future[Answer]:
         """Sends a message whose answer is wanted."""
+        return self._request(method.__name__, *args, **kwargs)
 
-    def health(self) -> Future:
+    def teller(self, method: Callable[Concatenate[Held, P], object]) -> Callable[P, None]:
+        """`tell` for one method, to hand to another worker."""
+        return functools.partial(self._tell, method.__name__)
+
+    def requester(self, method: Callable[Concatenate[Held, P], Answer]) -> Callable[P, Future[Answer]]:
+        return functools.partial(self._request, method.__name__)
+
+    def health(self) -> Future[None]:
         """Done when it has handled the messages before; fails with the error of any of them."""
-        return _done(None)
+        return done(None)
 
     def end(self) -> None:
         """Ends its process at once."""
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return self.request(method, *arguments).result()
+    @abc.abstractmethod
+    def _tell(self, method: str, /, *args: Any, **kwargs: Any) -> None: ...
 
-    def teller(self, method: str) -> Callable[..., None]:
-        return functools.partial(self.tell, method)
+    @abc.abstractmethod
+    def _request(self, method: str, /, *args: Any, **kwargs: Any) -> Future[Any]: ...
 
 
 class Placement(abc.ABC):
@@ -52,55 +64,24 @@ class Placement(abc.ABC):
     token: str | None = None  # with which to log in to the dashboard
 
     @abc.abstractmethod
-    def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part: ...
+    def start(
+        self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
+    ) -> Worker[Built]: ...
 
-    def run_for(self, seconds: float) -> None:
-        """Lets the parts work."""
+    def run_for(self, seconds: float, meanwhile: Callable[[], object]) -> None:
+        """Lets the workers work. While one keeps the caller's thread, `meanwhile` is called now and then."""
         time.sleep(seconds)
 
     def close(self) -> None:
-        """Gives up what was taken for the parts."""
+        """Gives up what was taken for the workers."""
 
     @staticmethod
-    def store(weights: Weights) -> Any:
+    def store(weights: Weights) -> Weights:
         """What a message should carry for weights that go to many actors."""
         return weights
 
 
-class SerialPart(Part):
-    def __init__(self, name: str, instance: Any, messages: queue.SimpleQueue) -> None:
-        self.name, self._instance, self._messages = name, instance, messages
-        self.placing = _done(None)
-
-    def tell(self, method: str, *arguments: Any) -> None:
-        self._messages.put(functools.partial(getattr(self._instance, method), *arguments))
-
-    def request(self, method: str, *arguments: Any) -> Future:
-        return _done(getattr(self._instance, method)(*arguments))
-
-
-class Serial(Placement):
-    """Every part in this process and thread, where a debugger can follow it and errors end the run."""
-
-    description = "in this process"
-
-    def __init__(self) -> None:
-        self._messages: queue.SimpleQueue = queue.SimpleQueue()
-
-    def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part:
-        return SerialPart(role, build(*arguments), self._messages)
-
-    def run_for(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            try:
-                message = self._messages.get(timeout=left)
-            except queue.Empty:
-                return
-            message()
-
-
-def _done(result: Any) -> Future:
-    future: Future = Future()
+def done(result: Answer) -> Future[Answer]:
+    future: Future[Answer] = Future()
     future.set_result(result)
     return future

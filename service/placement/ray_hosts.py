@@ -12,7 +12,7 @@ from typing import Any
 import ray
 
 from greenroom.core.errors import GreenroomError, RunError
-from greenroom.placement.base import Part, Role, WorkerDied
+from greenroom.placement.base import Held, Role, Worker, WorkerDied
 
 
 class Host:
@@ -31,19 +31,19 @@ class Host:
     def build(self, recipe: bytes) -> None:
         # Unpickled only now, when the user's modules can be imported.
         with self._noting_failure():
-            build, arguments = ray.cloudpickle.loads(recipe)
-            self._instance = build(*arguments)
+            build, args, kwargs = ray.cloudpickle.loads(recipe)
+            self._instance = build(*args, **kwargs)
 
     @ray.method(num_returns=0)  # Keeping track of a result is a quarter of a call's cost.
-    def tell(self, method: str, *arguments: Any) -> None:
+    def tell(self, _method: str, *args: Any, **kwargs: Any) -> None:
         if self._failure is None:
-            self.ask(method, *arguments)
+            self.ask(_method, *args, **kwargs)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def ask(self, _method: str, *args: Any, **kwargs: Any) -> Any:
         """Still answers after a failed message, so that a learner can hand over its last checkpoint."""
         if self._instance is not None:
             with self._noting_failure():
-                return getattr(self._instance, method)(*arguments)
+                return getattr(self._instance, _method)(*args, **kwargs)
         return self._failure
 
     def failure(self) -> GreenroomError | None:
@@ -64,19 +64,19 @@ CLASS_NAMES = {role: role.capitalize() for role in typing.get_args(Role)} | {"se
 HOSTS = {role: type(name, (Host,), {}) for role, name in CLASS_NAMES.items()}
 
 
-class RayPart(Part):
+class RayWorker(Worker[Held]):
     def __init__(self, name: str, handle: Any) -> None:
         self.name, self.handle = name, handle
         self.placing = self.health()
 
     def __reduce__(self) -> tuple:
-        return RayPart.__new__, (RayPart,), {"name": self.name, "handle": self.handle}
+        return RayWorker.__new__, (RayWorker,), {"name": self.name, "handle": self.handle}
 
-    def tell(self, method: str, *arguments: Any) -> None:
-        self.handle.tell.remote(method, *arguments)
+    def _tell(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        self.handle.tell.remote(method, *args, **kwargs)
 
-    def request(self, method: str, *arguments: Any) -> Future:
-        return self._answer(self.handle.ask.remote(method, *arguments))
+    def _request(self, method: str, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._answer(self.handle.ask.remote(method, *args, **kwargs))
 
     def health(self) -> Future:
         return self._answer(self.handle.failure.remote())

@@ -1,4 +1,4 @@
-"""Puts the parts of a run on Ray's nodes."""
+"""Puts the workers of a run on Ray's nodes."""
 
 import contextlib
 import logging
@@ -7,7 +7,7 @@ import secrets
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 
@@ -15,8 +15,8 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Weights
 from greenroom.placement import ray_session
-from greenroom.placement.base import Part, Placement, Role
-from greenroom.placement.ray_hosts import HOSTS, RayPart
+from greenroom.placement.base import Built, P, Placement, Role, Worker
+from greenroom.placement.ray_hosts import HOSTS, RayWorker
 
 INLINE_BYTES = 100_000  # Ray sends less than this inside a call, which is quicker than its object store.
 NODE = "ray.io/node-id"
@@ -41,7 +41,9 @@ class OnRay(Placement):
             self._own_node = ray.get_runtime_context().get_node_id()
             self._session = stack.pop_all()
 
-    def start(self, role: Role, index: int, build: Callable[..., Any], *arguments: Any) -> Part:
+    def start(
+        self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
+    ) -> Worker[Built]:
         name = f"{self._run_name}/{role}" + (f"-{index}" if role == "actor" else "")
         options = self._scheduling(role)
         environment = {} if "num_gpus" in options else {"CUDA_VISIBLE_DEVICES": ""}
@@ -53,21 +55,21 @@ class OnRay(Placement):
         if not self._config.address:
             environment["HOME"] = str(Path.home())
             import_paths = [str(Path(path).resolve()) for path in sys.path]
-        # A namespace of its own frees the name of a part that is being replaced, or that another run has.
+        # A namespace of its own frees the name of a worker that is being replaced, or that another run has.
         host: Any = ray.remote(HOSTS[role]).options(
             name=name, namespace=f"greenroom-{secrets.token_hex(6)}", enable_task_events=False, **options
         )
-        part = RayPart(name, host.remote(name, environment, import_paths))
-        part.handle.build.remote(ray.cloudpickle.dumps((build, arguments)))
-        return part
+        worker: RayWorker[Built] = RayWorker(name, host.remote(name, environment, import_paths))
+        worker.handle.build.remote(ray.cloudpickle.dumps((build, args, kwargs)))
+        return worker
 
     def close(self) -> None:
         self._session.close()
 
     @staticmethod
-    def store(weights: Weights) -> Any:
-        """One object for a version, which crosses the network once for each node."""
-        return weights if weights.vector.nbytes < INLINE_BYTES else ray.put(weights)
+    def store(weights: Weights) -> Weights:
+        """One object for a version, which crosses the network once for each node, and arrives unpacked."""
+        return weights if weights.vector.nbytes < INLINE_BYTES else cast(Weights, ray.put(weights))
 
     def _scheduling(self, role: Role) -> dict[str, Any]:
         if role == "learner" and self._takes_gpu:

@@ -8,24 +8,23 @@ import secrets
 import site
 import socket
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 import ray
-from ray._private import ray_constants, services
 
+from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.placement import reaper
+from greenroom.placement import ray_internals, reaper
 
 SECONDS_TO_CONNECT = 10.0
 # Up to this many bytes, a rollout travels inside its call, which is cheaper than the object store.
 LARGEST_INLINE_ROLLOUT = 500_000
+UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"  # Under `uv run`, Ray would upload the working folder.
 
 Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
 
@@ -46,14 +45,12 @@ def private_ray(config: Config) -> Iterator[Login]:
             "RAY_max_direct_call_object_size": str(LARGEST_INLINE_ROLLOUT),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
         }
-        # Ray reads these two when it is imported, which the caller may have done already.
-        constants: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
         not_rays = _descendants()
         try:
-            with mock.patch.dict(os.environ, environment), mock.patch.multiple(ray_constants, **constants):
+            with _variables(environment), ray_internals.switched_off("ENABLE_RAY_CLUSTER", UV_RUN):
                 context = ray.init(
                     "local",
-                    num_cpus=config.actors + 2,  # Only logical, so that a single core can host every part.
+                    num_cpus=config.actors + 2,  # Only logical, so that a single core can host every worker.
                     include_dashboard=config.dashboard,
                     logging_level=logging.ERROR,
                 )
@@ -73,11 +70,11 @@ def cluster(address: str) -> Iterator[Login]:
     modules = _users_modules()
     try:
         # Ray would knock at a closed port for many minutes.
-        host, _, port = services.canonicalize_bootstrap_address_or_die(address).rpartition(":")
+        host, _, port = ray_internals.head_address(address).rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
-        if not services.find_node_ids():
+        if not ray_internals.is_on_a_node():
             raise ValueError("this machine is not a node of the cluster. Join it first, or submit a job.")
-        with mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        with ray_internals.switched_off(UV_RUN):
             context = ray.init(
                 address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
             )
@@ -90,11 +87,23 @@ def cluster(address: str) -> Iterator[Login]:
         ray.shutdown()
 
 
+@contextlib.contextmanager
+def _variables(environment: dict[str, str]) -> Iterator[None]:
+    """Afterwards the environment is as it was, also without what Ray has set."""
+    before = dict(os.environ)
+    os.environ.update(environment)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
 def _descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
 
 
-def _address(context: ray._private.worker.BaseContext) -> str | None:
+def _address(context: Any) -> str | None:
     return f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
@@ -112,11 +121,6 @@ def _users_modules() -> list[str]:
             continue
         attributes = getattr(module, "__dict__", {})
         for source in attributes.get("__path__") or filter(None, [attributes.get("__file__")]):
-            if Path(source).exists() and not _is_installed(Path(source)):
+            if Path(source).exists() and not own_code.is_installed(Path(source)):
                 sources.append(source)
     return sources
-
-
-def _is_installed(source: Path) -> bool:
-    is_in_packages = not {"site-packages", "dist-packages"}.isdisjoint(source.parts)
-    return is_in_packages or source.is_relative_to(sysconfig.get_path("stdlib"))

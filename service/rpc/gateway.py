@@ -1,17 +1,17 @@
-"""The part of a run that outside simulators and actors connect to. To the learner it is one more actor."""
+"""The worker that outside simulators and actors connect to. To the learner it is one more actor."""
 
 from collections.abc import Sequence
 
 from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import streams
 from greenroom.actors.rollouts.pool import Pool
-from greenroom.core.messages import Example, Graph, Weights
+from greenroom.core.messages import Deliver, Example, Graph, SampleRequest, Weights
+from greenroom.job import Job
 from greenroom.rpc import server
 from greenroom.rpc.access import Access
 from greenroom.rpc.exchange import Exchange
 from greenroom.rpc.remote_actors import Actors
 from greenroom.rpc.simulators import Simulators
-from greenroom.run.workers import Deliver, Job
 
 
 class Gateway:
@@ -31,8 +31,8 @@ class Gateway:
     def watch(self, weights: Weights) -> None:
         server.loop().call_soon_threadsafe(self._exchange.hear, weights, None)
 
-    def sample(self, weights: Weights, generation: int) -> None:
-        server.loop().call_soon_threadsafe(self._exchange.hear, weights, generation)
+    def sample(self, weights: Weights, request: SampleRequest) -> None:
+        server.loop().call_soon_threadsafe(self._exchange.hear, weights, request.generation)
 
     def close(self) -> None:
         if self._server:

@@ -8,6 +8,7 @@ from greenroom.actors.rollouts.frames import FrameHistory
 from greenroom.actors.rollouts.pool import Unroll
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
+from greenroom.core.messages import ActingOutputs
 from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
 from greenroom.protos import codec
 from greenroom.protos import greenroom_pb2 as pb
@@ -27,7 +28,7 @@ class Actors(Service):
         *states, memory, masks, noise, epsilon = (
             names.get(position, "") for position in range(len(self._spec.observations) + 4)
         )
-        *chosen, log_probs, next_memory = graph.outputs
+        outputs = ActingOutputs.of(graph.outputs)
         return pb.Graph(
             runtime=graph.runtime,
             program=graph.program,
@@ -36,10 +37,10 @@ class Actors(Service):
             action_mask=masks,
             noise=noise,
             epsilon=epsilon,
-            samples=dict(zip(parts, chosen[: len(parts)], strict=True)),
-            actions=dict(zip(parts, chosen[len(parts) :], strict=True)),
-            log_probs=log_probs,
-            next_memory=next_memory,
+            samples=dict(zip(parts, outputs.samples, strict=True)),
+            actions=dict(zip(parts, outputs.env_actions, strict=True)),
+            log_probs=outputs.log_probs,
+            next_memory=outputs.memory,
         )
 
     async def WatchWeights(self, request: pb.WatchWeightsRequest) -> AsyncIterator[pb.Weights]:
@@ -87,7 +88,7 @@ class Actors(Service):
             discounts=discounts,
             weights=weights,
             log_probs=read(request, "log_probs", np.float32, shape),
-            masks=self._wire.masks(request, np.pad(valid, [(0, 1), (0, 0)])),
+            masks=self._wire.masks(request, states, np.pad(valid, [(0, 1), (0, 0)])),
             memory=read(request, "memory", np.float32, (width, memory_size), not memory_size)[None],
         )
         self._check_choices(rollout, valid)

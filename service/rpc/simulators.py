@@ -32,13 +32,9 @@ class Stream(Unroller):
         self.version = 0  # of the weights that began the unroll
 
     def hand_in(self) -> None:
+        """A client that has left is trained on too. Its open episodes never end, so they do not count."""
         rollout, episodes, _ = self.finish()
         self._pool.add(Unroll(rollout, self.version, episodes, (self._identity, next(self._unrolls))))
-
-    def abandon(self) -> None:
-        """The steps so far are trained on. The episodes in progress never end, so they do not count."""
-        self.truncate()
-        self.hand_in()
 
 
 class Simulators(Service):
@@ -62,7 +58,7 @@ class Simulators(Service):
                 if stream is None:
                     on_exit.enter_context(limits.memory.holding(len(step.ended) * self._bytes_per_env))
                     stream = Stream(exchange, step, self._envs_so_far)
-                    on_exit.callback(stream.abandon)
+                    on_exit.callback(stream.hand_in)
                     self._envs_so_far += stream.width
                 else:
                     stream.observe(step)
@@ -77,9 +73,9 @@ class Simulators(Service):
                 )
                 if stream.time == 0:
                     stream.version = decision.version
-                stream.acted(decision.samples, decision.log_probs, decision.memory)
+                stream.acted(decision.outputs)
                 reply = pb.SimulateReply(version=decision.version)
-                self._wire.write_actions(decision.env_actions, reply)
+                self._wire.write_actions(decision.outputs.env_actions, reply)
                 yield reply
 
     def _read(self, request: pb.SimulateRequest, before: Step | None) -> Step:
@@ -96,4 +92,4 @@ class Simulators(Service):
             rewards = read(request, "rewards", np.float32, (width, components))
             if self._spec.stack_padding:
                 self._wire.check_stacks("observations", before.states[0], states[0], before.ended)
-        return Step(states, self._wire.masks(request, ~ended), rewards, terminated, ended)
+        return Step(states, self._wire.masks(request, states, ~ended), rewards, terminated, ended)

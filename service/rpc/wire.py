@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from greenroom.core.errors import UsageError
+from greenroom.core.masks import combined
 from greenroom.core.spaces import UNBOUNDED, Leaf
 from greenroom.core.spec import Arrays, Spec
 from greenroom.protos import codec
@@ -61,11 +62,16 @@ class Wire:
                 _check_choices(label, samples[-1], 0, leaf)
         return tuple(samples)
 
-    def masks(self, request: Any, needs_action: np.ndarray) -> np.ndarray:
+    def masks(self, request: Any, states: Arrays, needs_action: np.ndarray) -> np.ndarray:
+        """An option is legal where both the request's mask and any in the observation allow it."""
         shape = (*needs_action.shape, self.spec.mask_size)
-        if not request.HasField("action_mask"):
+        observed = [part.reshape(*needs_action.shape, -1) != 0 for part in self.spec.observed_mask(states)]
+        masks = combined(
+            read(request, "action_mask", bool, shape) if request.HasField("action_mask") else None,
+            np.concatenate(observed, axis=-1) if observed else None,
+        )
+        if masks is None:
             return _all_legal(shape)
-        masks = read(request, "action_mask", bool, shape)
         if masks.size:
             forbid("action_mask", self.spec.without_choice(masks) & needs_action, "allows no action")
         return masks

@@ -1,72 +1,89 @@
 """Turns what the user gave into a job, and refuses what cannot work before any worker starts."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import cloudpickle
-from gymnasium.envs.registration import EnvSpec
 
-from greenroom.actors.envs import factory, registry
-from greenroom.core import own_code, settings
-from greenroom.core.config import Config, validate
+from greenroom.actors.envs import probe, registry
+from greenroom.actors.envs.registry import Recipe
+from greenroom.core import keywords, limits, own_code
+from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.spec import Spec
+from greenroom.job import Job
+from greenroom.learner import tensorflow_setup
+from greenroom.learner.algorithms import registry as algorithms
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.sources.replay_buffer import Replay
-from greenroom.learner.tensorflow_setup import learner_threads, load_tensorflow
-from greenroom.run.workers import Job
+from greenroom.learner.sources.replay_buffer import ReplayBuffer
+from greenroom.rpc.declared import declared_spec
+from greenroom.run import resolving, trust
 from greenroom.storage.run_folder import RunFolder
 
-# Weights mean something only under the settings that they were trained with.
-SHAPE_THE_NETWORK = (
-    "ignore_keys",
-    "reward_keys",
-    "encoder",
-    "hidden",
-    "activation",
-    "memory",
-    "memory_size",
-    "normalize_observations",
-    "normalize_values",
-    "duelling",
-    "atoms",
-    "value_range",
-)
+TASK = ("env_kwargs", "wrappers", "reward_weights")  # Under other values, a return means something else.
+OBJECTIVE = ("discount", "clip_rewards", "pixel_control")
+SPACES = ("observation_space", "action_space")
 
 
 def new(given: dict[str, Any]) -> Job:
     if not given.get("init_from"):
-        registration, spec = find_environment(validate(given))
-        return _checked(Job(settings.resolve(given, spec), spec, registration))
+        recipe, spec = _new_environment(resolving.validate(given), given)
+        return _checked(Job(resolving.resolve(given, spec), spec, recipe))
 
     source = RunFolder.existing(given["init_from"]).latest_checkpoint()
-    earlier = validate(source.config).model_dump()
-    given = {name: earlier[name] for name in ("algo", "pixel_control", *SHAPE_THE_NETWORK)} | given
-    if "env" not in given:
-        given = {name: earlier[name] for name in ("env", "env_kwargs", "wrappers")} | given
-    registration, spec = find_environment(validate(given))
-    config = settings.resolve(given, spec)
+    inherited = _inherited(source, given)
+    if "env_kwargs" in given:
+        given = given | {"env_kwargs": keywords.merged(inherited.get("env_kwargs", {}), given["env_kwargs"])}
+    recipe, spec = _new_environment(resolving.validate(inherited | given), given)
+    config = resolving.resolve(given, spec, inherited)
     _check_same_network(config, spec, source, "with init_from")
-    weights = {name: array for name, array in source.learner.items() if name.startswith("weights/")}
-    return _checked(Job(config, spec, registration, initial_weights=weights))
+    return _checked(
+        Job(config, spec, recipe, initial_weights=source.policies["best" if config.best else "latest"])
+    )
 
 
-def resumed(checkpoint: Checkpoint, given: dict[str, Any]) -> Job:
-    config = validate(checkpoint.config | given)
+def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any]) -> tuple[Job, Checkpoint]:
+    """`edited` is the folder's config.yaml. Where the task has changed, the checkpoint loses its scores."""
+    edited = {
+        name: value
+        for name, value in edited.items()
+        if name not in checkpoint.config or not keywords.are_same(value, checkpoint.config[name])
+    }
+    in_folder = checked(Config, checkpoint.config | edited)
+    trust.check(in_folder, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
+    changes = edited | given
+    if "env_kwargs" in given:
+        changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
+    config = restored(checkpoint, changes)
     _check_unchanged(("env", "algo"), config, checkpoint, "on resume")
-    registration, spec = find_environment(config)
+    recipe, spec = find_environment(config)
     _check_same_network(config, spec, checkpoint, "on resume")
-    settings.check(config, spec)
-    return _checked(Job(config, spec, registration))
+    before, after = checked(Config, checkpoint.config).to_dict("json"), config.to_dict("json")
+    resolving.check(config, spec, [name for name in changes if before.get(name) != after.get(name)])
+    if any(
+        own_code.without_addresses(before[name]) != own_code.without_addresses(after[name]) for name in TASK
+    ):
+        checkpoint = checkpoint._replace(
+            progress=checkpoint.progress | {"window": [], "best_return": None},
+            learner={name: array for name, array in checkpoint.learner.items() if name != "reward_scale"},
+        )
+    return _checked(Job(config, spec, recipe)), checkpoint
 
 
-def find_environment(config: Config) -> tuple[EnvSpec | None, Spec]:
+def restored(checkpoint: Checkpoint, changes: Mapping[str, Any]) -> Config:
+    """Format 1 lists the settings of every algorithm, so those of others are left out."""
+    fields = resolving.fields_of(resolving.algorithm_of({**checkpoint.config, **changes}))
+    return resolving.validate(
+        {name: value for name, value in checkpoint.config.items() if name in fields} | dict(changes)
+    )
+
+
+def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
     if not config.env:
-        from greenroom.rpc.declared import declared_spec
-
         return None, declared_spec(config)
-    registration = registry.wrapped(registry.find(config.env), config)
-    return registration, factory.probe(registration, config)
+    recipe = registry.recipe(config)
+    return recipe, probe.describe(recipe, config)
 
 
 def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
@@ -75,22 +92,56 @@ def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
             raise UsageError(f"The environment's {part} is not the one that the run was trained with.")
 
 
+def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe | None, Spec]:
+    if config.env:
+        recipe = registry.recipe(config)
+        # On a cluster each actor holds a whole CPU, however much it waits.
+        return recipe, probe.examine(
+            recipe, config, not ("actors" in given or config.serial or config.address)
+        )
+    spec = declared_spec(config)
+    limits.check_spaces(spec)
+    spec.check_exact()
+    return None, spec
+
+
+def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run takes from the one that it starts from: the network, the task and the objective."""
+    earlier = checked(Config, source.config)
+    trust.check(earlier, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
+    values = earlier.to_dict()
+    algorithm = resolving.algorithm_of(values | dict(given))
+    names = {"env", "algo", *TASK, *OBJECTIVE, *_network_settings(algorithm)}
+    env = checked(Common, {"env": given.get("env", earlier.env)}).env
+    if not env:
+        names = names - {"env_kwargs", "wrappers"} | set(SPACES)
+    elif env != earlier.env:  # Another environment keeps the keywords that it takes too.
+        other = registry.recipe(checked(Config, {"env": env, "serial": True}))
+        values["env_kwargs"] = {key: value for key, value in earlier.env_kwargs.items() if other.takes(key)}
+    return {name: values[name] for name in names & values.keys() & resolving.fields_of(algorithm).keys()}
+
+
+def _network_settings(algorithm: Any) -> list[str]:
+    traits = Common.traits() | algorithms.settings_of(algorithm).traits()
+    return [name for name, trait in traits.items() if trait.shapes_network]
+
+
 def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when: str) -> None:
-    earlier = validate(checkpoint.config)
-    _check_unchanged(SHAPE_THE_NETWORK, config, checkpoint, when)
+    earlier = checked(Config, checkpoint.config)
+    _check_unchanged(_network_settings(algorithms.find(config.algo)), config, checkpoint, when)
     check_same_spec(spec, checkpoint)
-    if bool(config.pixel_control) != bool(earlier.pixel_control):
+    if bool(getattr(config, "pixel_control", 0)) != bool(getattr(earlier, "pixel_control", 0)):
         raise UsageError(f"pixel_control cannot be turned on or off {when}.")
     if Heads(config, spec).count != (count := Heads(earlier, spec).count):
         raise UsageError(f"The number of discounts cannot change {when}: the run has {count}.")
 
 
-def _check_unchanged(names: tuple[str, ...], config: Config, checkpoint: Checkpoint, when: str) -> None:
-    earlier = validate(checkpoint.config)
+def _check_unchanged(names: Iterable[str], config: Config, checkpoint: Checkpoint, when: str) -> None:
+    values = config.to_dict("json")
     for name in names:
-        value = getattr(earlier, name)
+        value = checkpoint.config.get(name, values[name])
         is_given_again = isinstance(value, str) and own_code.is_local(value)
-        if getattr(config, name) != value and not is_given_again:
+        if values[name] != value and not is_given_again:
             raise UsageError(f"{name} cannot change {when}: the run has {value!r}.")
 
 
@@ -98,12 +149,25 @@ def _checked(job: Job) -> Job:
     """Loads the user's own code for the learner, so that its faults show here and a cluster is sent it."""
     config = job.config
     if config.replay_size and not config.address:  # On a cluster, only the learner knows its memory.
-        Replay(job.spec, config)
-    names = {
-        setting: name for setting in ("algo", "encoder") if ":" in (name := getattr(config, setting) or "")
-    }
-    if not names:
+        ReplayBuffer(job.spec, config)
+    batching = algorithms.find(config.algo).batching(config)
+    job = job._replace(learner_threads=tensorflow_setup.learner_threads(job.spec, config, batching))
+    code = {}
+    for setting in trust.NETWORK:
+        if ":" in (name := getattr(config, setting) or ""):
+            with tensorflow_setup.importing():
+                code[name] = own_code.load(name, setting)
+    if config.serial:
         return job
-    load_tensorflow(learner_threads(job.spec, config))
-    code = {name: own_code.load(name, setting) for setting, name in names.items()}
-    return job if config.serial else job._replace(learner_code=cloudpickle.dumps(code))
+    _pickled(job.recipe, "environment")
+    return job._replace(learner_code=_pickled(code, "algorithm or encoder")) if code else job
+
+
+def _pickled(code: Any, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(code)
+    except Exception as error:
+        raise UsageError(
+            f"The {what} cannot be sent to Ray's workers: {error}. Code from a script travels with every "
+            "global that it uses. Move it to a module and import it, or train with serial=True."
+        ) from None

@@ -12,6 +12,7 @@ import psutil
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.learner import checkpoints
+from greenroom.learner.trainer import Trainer
 from greenroom.monitoring.tensorboard import EventFile
 from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.mirror import Mirror
@@ -32,19 +33,26 @@ class Recorder:
         self._mirror = mirror
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
+        self._evaluation: dict[str, Any] = {}
+        self.has_begun = False
 
-    def begin(self, team: WorkerGroup, env_steps: int) -> None:
+    def begin(self, workers: WorkerGroup, env_steps: int) -> None:
         """Makes the folder one that can be resumed, before any work is done."""
         self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
         self._folder.metrics.rewind(env_steps)
-        self._write_checkpoint(team)
+        self._write_checkpoint(workers)
         self._folder.write_config(self._config)
+        self.has_begun = True
         self._events = EventFile(self._folder.path / "tensorboard", env_steps)
         if self._mirror:
             self._mirror.upload(self._folder)
 
-    def note_lost(self, team: WorkerGroup) -> None:
-        for role, count in (team.restarts | {"learner": 1}).items():
+    def note_evaluation(self, score: float | None) -> None:
+        if score is not None:
+            self._evaluation = {"eval_return": score}
+
+    def note_lost(self, workers: WorkerGroup) -> None:
+        for role, count in (workers.restarts | {"learner": 1}).items():
             self._restarts[role] += count
 
     @property
@@ -55,12 +63,12 @@ class Recorder:
     def is_checkpoint_due(self) -> bool:
         return time.monotonic() >= self._next_checkpoint
 
-    def record(self, team: WorkerGroup, eval_return: float | None = None) -> dict[str, Any]:
-        report = team.learner.ask("report")
+    def record(self, workers: WorkerGroup) -> dict[str, Any]:
+        report, pace = workers.ask(Trainer.report)
         now, (then, steps_then) = time.monotonic(), self._marks[0]
         self._marks.append((now, report["env_steps"]))
-        team.slowest_rollout_seconds = report.pop("slowest_rollout_seconds")
-        if source := report.pop("last_bad_step"):
+        workers.note_pace(pace)
+        if source := pace.last_bad_step:
             self._say_once(
                 "bad", f"A NaN or infinite observation or reward came from {source}. Such steps are left out."
             )
@@ -73,30 +81,31 @@ class Recorder:
             "time_s": _process_age(),
             **report,
             "steps_per_second": (report["env_steps"] - steps_then) / (now - then),
-            "live_actors": team.live_actors,
+            "live_actors": workers.live_actors,
             "target_actors": self._config.actors,
-            "restarts": {role: count + team.restarts.get(role, 0) for role, count in self._restarts.items()},
+            "restarts": {
+                role: count + workers.restarts.get(role, 0) for role, count in self._restarts.items()
+            },
             "checkpoint_age_seconds": now - self._last_checkpoint,
             "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,
         }
-        if eval_return is not None:
-            record["eval_return"] = eval_return
+        record, self._evaluation = record | self._evaluation, {}
         self._folder.metrics.append(record)
         self._events.write(record)
         if self._mirror:
             self._mirror.raise_if_displaced()
         return record
 
-    def save(self, team: WorkerGroup) -> Path:
-        path = self._write_checkpoint(team)
+    def save(self, workers: WorkerGroup) -> Path:
+        path = self._write_checkpoint(workers)
         if self._mirror:
             self._mirror.upload_soon(self._folder)
         return path
 
-    def finish(self, team: WorkerGroup) -> dict[str, Any]:
-        team.learner.ask("stop")
-        self._write_checkpoint(team)
-        record = self.record(team)
+    def finish(self, workers: WorkerGroup) -> dict[str, Any]:
+        workers.ask(Trainer.stop)
+        self._write_checkpoint(workers)
+        record = self.record(workers)
         if self._mirror:
             self._mirror.upload(self._folder)
         return record
@@ -106,8 +115,8 @@ class Recorder:
             self._told.add(topic)
             self._say(text)
 
-    def _write_checkpoint(self, team: WorkerGroup) -> Path:
-        checkpoint = team.learner.ask("checkpoint")
+    def _write_checkpoint(self, workers: WorkerGroup) -> Path:
+        checkpoint = workers.ask(Trainer.checkpoint)
         began = time.monotonic()  # The wait for updates in progress is no cost of saving.
         try:
             path = checkpoints.write(self._folder.checkpoints, checkpoint)

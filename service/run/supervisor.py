@@ -1,19 +1,22 @@
-"""Sees a run through: from placing its parts to its last checkpoint, with a new learner if one dies."""
+"""Sees a run through: from placing its workers to its last checkpoint, with a new learner if one dies."""
 
 import contextlib
 from pathlib import Path
 
 from greenroom.core.errors import GreenroomError, RunError
+from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.progress import Outcome
+from greenroom.learner.trainer import Trainer
 from greenroom.monitoring import metrics
 from greenroom.monitoring.display import Display
 from greenroom.monitoring.live_run import LiveRun
-from greenroom.placement.base import Placement, Serial, WorkerDied
+from greenroom.placement.base import Placement, WorkerDied
+from greenroom.placement.serial import Serial
 from greenroom.rpc import control
 from greenroom.run.recorder import Recorder
 from greenroom.run.signals import StopRequest
 from greenroom.run.worker_group import MOST_FAULTS_WITHOUT_PROGRESS, WorkerGroup
-from greenroom.run.workers import Job
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
 
@@ -25,25 +28,24 @@ class Supervisor:
         self._job, self._config, self._folder = job, job.config, folder
         self._display = Display(job.config)
         self._recorder = Recorder(job.config, folder, mirror, self._display.say)
-        self._controls = LiveRun()
+        self._live_run = LiveRun()
         self._signals = StopRequest()
         self._endpoints: dict[str, str | None] = {}
 
-    def run(self, checkpoint: Checkpoint | None) -> str:
+    def run(self, checkpoint: Checkpoint | None) -> Outcome:
         """Trains until the run is over, and returns why."""
-        config, folder = self._config, self._folder
+        config, folder, live_run = self._config, self._folder, self._live_run
+        outcome: Outcome = "stopped"
         with self._signals.deferring():
             with contextlib.ExitStack() as stack:
                 stack.callback(folder.withdraw_endpoints)
                 self._endpoints["metrics"] = stack.enter_context(
-                    metrics.serving(self._controls, config, folder.name)
+                    metrics.serving(live_run, config, folder.name)
                 )
-                self._endpoints["control"] = stack.enter_context(
-                    control.serving(self._controls, config, folder)
-                )
+                self._endpoints["control"] = stack.enter_context(control.serving(live_run, config, folder))
                 placement = stack.enter_context(contextlib.closing(self._place()))
                 outcome = self._train_through_deaths(placement, checkpoint)
-            self._display.summary(outcome, self._controls.record, str(folder.path))
+            self._display.summary(outcome, live_run.record, str(folder.path))
         return outcome
 
     def _place(self) -> Placement:
@@ -53,63 +55,72 @@ class Supervisor:
 
         return OnRay(self._config, self._folder.name)
 
-    def _train_through_deaths(self, placement: Placement, checkpoint: Checkpoint | None) -> str:
-        deaths_without_progress = 0
+    def _is_ending(self) -> bool:
+        return self._signals.notice() or self._live_run.is_stop_requested
+
+    def _train_through_deaths(self, placement: Placement, checkpoint: Checkpoint | None) -> Outcome:
+        deaths_without_progress, say = 0, self._display.say
         while True:
-            with contextlib.closing(WorkerGroup(placement, self._job, self._display.say)) as team:
+            with contextlib.closing(WorkerGroup(placement, self._job, say, self._is_ending)) as workers:
                 try:
-                    return self._train(placement, team, checkpoint)
+                    return self._train(placement, workers, checkpoint)
                 except WorkerDied as error:
                     death = error
-            self._recorder.note_lost(team)
+            self._recorder.note_lost(workers)
             steps_before = _steps(checkpoint)
-            checkpoint = self._folder.latest_checkpoint() if self._folder.checkpoint_files() else None
+            checkpoint = self._folder.latest_checkpoint() if self._recorder.has_begun else checkpoint
+            if self._is_ending():
+                say(f"{death} The run keeps its checkpoint at {_steps(checkpoint):,} steps.")
+                return "stopped"
             deaths_without_progress = 1 if _steps(checkpoint) > steps_before else deaths_without_progress + 1
             if deaths_without_progress >= MOST_FAULTS_WITHOUT_PROGRESS:
                 raise RunError(f"{death}\nThat is {deaths_without_progress} deaths without a new checkpoint.")
-            self._display.say(f"{death} Going on from the checkpoint at {_steps(checkpoint):,} steps.")
+            say(f"{death} Going on from the checkpoint at {_steps(checkpoint):,} steps.")
 
-    def _train(self, placement: Placement, team: WorkerGroup, checkpoint: Checkpoint | None) -> str:
-        device = team.assemble(checkpoint)
+    def _train(self, placement: Placement, workers: WorkerGroup, checkpoint: Checkpoint | None) -> Outcome:
+        device = workers.assemble(checkpoint)
         self._signals.listen()
-        self._recorder.begin(team, _steps(checkpoint))
-        token_file = self._announce(placement, team)
+        self._recorder.begin(workers, _steps(checkpoint))
+        token_file = self._announce(placement, workers)
         self._display.beginning(placement.description, device, self._folder.path, self._endpoints, token_file)
         try:
             with self._display.showing_progress():
-                outcome = self._watch(placement, team)
-        except Exception:
-            # The learner may be alive and hold work that the last checkpoint lacks.
-            with contextlib.suppress(GreenroomError):
-                self._recorder.finish(team)
+                while not (outcome := workers.ask(Trainer.outcome)):
+                    workers.tend()
+                    if workers.gateway_address != self._endpoints["simulators"]:
+                        self._announce(placement, workers)
+                    self._attend(workers)
+                    placement.run_for(SECONDS_BETWEEN_POLLS, meanwhile=lambda: self._attend(workers))
+        except WorkerDied:
             raise
-        self._controls.show(self._recorder.finish(team))
+        except BaseException as error:
+            # The learner may be alive and hold work that the last checkpoint lacks.
+            if isinstance(error, Exception) or self._config.serial:
+                with contextlib.suppress(GreenroomError):
+                    self._recorder.finish(workers)
+            raise
+        self._live_run.show(self._recorder.finish(workers))
         return outcome
 
-    def _announce(self, placement: Placement, team: WorkerGroup) -> Path | None:
-        self._endpoints |= {"dashboard": placement.dashboard, "simulators": team.gateway_address}
+    def _announce(self, placement: Placement, workers: WorkerGroup) -> Path | None:
+        self._endpoints |= {"dashboard": placement.dashboard, "simulators": workers.gateway_address}
         return self._folder.announce_endpoints(self._endpoints, placement.dashboard and placement.token)
 
-    def _watch(self, placement: Placement, team: WorkerGroup) -> str:
-        recorder, controls = self._recorder, self._controls
-        while not (outcome := team.learner.ask("outcome")):
-            team.tend()
-            if team.gateway_address != self._endpoints["simulators"]:
-                self._announce(placement, team)
-            if recorder.is_record_due:
-                controls.show(recorder.record(team, team.evaluations.poll(team.learner)))
-                self._display.progress(controls.record)
-            requests = [
-                controls.checkpoint_requests.get() for _ in range(controls.checkpoint_requests.qsize())
-            ]
-            if requests or recorder.is_checkpoint_due:
-                path = recorder.save(team)
-                for request in requests:
-                    request.set_result(path)
-            placement.run_for(SECONDS_BETWEEN_POLLS)
-            if self._signals.received or controls.is_stop_requested:
-                team.learner.ask("stop")
-        return outcome
+    def _attend(self, workers: WorkerGroup) -> None:
+        """Does what is due: an evaluation's turn, a line of metrics, a checkpoint, a stop."""
+        recorder, live_run = self._recorder, self._live_run
+        if self._is_ending():
+            workers.ask(Trainer.stop)
+            return
+        recorder.note_evaluation(workers.evaluations.poll(lambda: workers.ask(Trainer.weights)))
+        if recorder.is_record_due:
+            live_run.show(recorder.record(workers))
+            self._display.progress(live_run.record)
+        requests = [live_run.checkpoint_requests.get() for _ in range(live_run.checkpoint_requests.qsize())]
+        if requests or recorder.is_checkpoint_due:
+            path = recorder.save(workers)
+            for request in requests:
+                request.set_result(path)
 
 
 def _steps(checkpoint: Checkpoint | None) -> int:

@@ -1,38 +1,58 @@
 """The learner, parameter server and actors of a run: starts them, and replaces those that fail."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Concatenate, Literal, Protocol
 
 from greenroom.core.errors import GreenroomError, RunError, UsageError
+from greenroom.core.messages import Example, Graph, SampleRequest, Weights
+from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.parameter_server import ParameterServer
-from greenroom.placement.base import Part, Placement, WorkerDied
-from greenroom.run import workers as parts
+from greenroom.learner.tally import Pace
+from greenroom.learner.trainer import Trainer
+from greenroom.parameter_server import ParameterServer, Watch
+from greenroom.placement.base import Answer, P, Placement, Worker, WorkerDied
+from greenroom.rpc.gateway import Gateway
+from greenroom.run import workers
 from greenroom.run.evaluator import Evaluations, Evaluator
-from greenroom.run.workers import Job
 
 SECONDS_BETWEEN_CHECKS = 0.5
 SECONDS_FOR_LATECOMERS = 10.0
-SECONDS_TO_CLOSE = 3.0
 FIRST_BACKOFF_SECONDS = 0.25
 MOST_FAULTS_WITHOUT_PROGRESS = 5
-# With no actor_timeout, an actor hangs after this many times the slowest rollout, within these bounds.
+# With no timeout given, a worker hangs after this many times its longest silence so far, within these bounds.
 HANG_FACTOR, SHORTEST_HANG_SECONDS, FIRST_HANG_SECONDS = 20, 60.0, 600.0
+# The same for a run that is ending, and how long an environment's close() may then take.
+ENDING_FACTOR, SHORTEST_ENDING_SECONDS, SECONDS_TO_CLOSE = 4, 10.0, 600.0
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class Sampler(Closable, Protocol):
+    """An actor, or the gateway."""
+
+    def load(self, graph: Graph, example: Example) -> str | None: ...
+
+    def sample(self, weights: Weights, request: SampleRequest) -> None: ...
 
 
 @dataclasses.dataclass
-class Seat:
+class Slot:
     """One of the run's actors, or its gateway, through all of its replacements."""
 
     index: int
-    part: Part | None = None
-    stage: str = "empty"  # then "placing", "loading", "ready" and "working"
-    answer: Future = dataclasses.field(default_factory=Future)
-    since: float = 0.0  # when the answer was asked for, or when an empty seat may be filled
+    worker: Worker[Sampler] | None = None
+    watch: Watch | None = None
+    stage: Literal["empty", "placing", "loading", "ready", "working", "closing"] = "empty"
+    answer: Future[Any] = dataclasses.field(default_factory=Future)
+    since: float = 0.0  # when it was last asked or heard from, or when an empty slot may be filled
     starts: int = 0
     faults_without_progress: int = 0
 
@@ -40,44 +60,46 @@ class Seat:
 class WorkerGroup:
     """Lives as long as its learner. A new one starts from a checkpoint, so no actor keeps lost weights."""
 
-    _server_health: Future
-
-    def __init__(self, placement: Placement, job: Job, say: Callable[[str], None]) -> None:
-        self._placement, self._job, self._config, self._say = placement, job, job.config, say
-        self._seats = [
-            Seat(index) for index in range(self._config.actors + (self._config.grpc_port is not None))
+    def __init__(
+        self, placement: Placement, job: Job, say: Callable[[str], None], is_ending: Callable[[], bool]
+    ) -> None:
+        self._placement, self._job, self._config = placement, job, job.config
+        self._say, self._is_ending = say, is_ending
+        self._slots = [
+            Slot(index) for index in range(self._config.actors + (self._config.grpc_port is not None))
         ]
-        self._parts: list[Part] = []
+        self._hub: list[Worker[object]] = []  # The learner and the parameter server.
         self._last_staffed = self._next_check = time.monotonic()
-        self.slowest_rollout_seconds = 0.0
+        self._pace = Pace()
         self.restarts = {"actor": 0, "server": 0}
         self.gateway_address: str | None = None
         self.evaluations = Evaluations(job, self._start_evaluator, say)
 
     @property
     def live_actors(self) -> int:
-        return sum(seat.stage == "working" for seat in self._seats[: self._config.actors])
+        return sum(slot.stage == "working" for slot in self._slots[: self._config.actors])
 
     def assemble(self, checkpoint: Checkpoint | None) -> str:
         """Returns, with what the learner runs on, when enough actors are ready to begin."""
-        self._spawn_key = checkpoint.progress["starts"] if checkpoint else 0
+        self._learner_starts = checkpoint.progress["starts"] if checkpoint else 0
         self._start_server()
-        self.learner = self._start("learner", 0, parts.trainer, self._job, checkpoint)
-        self._learner_health = self.learner.health()
-        for seat in self._seats:
-            self._fill(seat)
-        if not concurrent.futures.wait([self.learner.placing], self._config.cluster_timeout).done:
+        self._learner = self._placement.start("learner", 0, workers.trainer, self._job, checkpoint)
+        self._hub.append(self._learner)
+        self._learner_health = self._learner.health()
+        for slot in self._slots:
+            self._fill(slot)
+        if not concurrent.futures.wait([self._learner.placing], self._config.cluster_timeout).done:
             raise RunError(
                 f"The cluster had no GPU or no room for the learner in {self._config.cluster_timeout:g} s."
             )
-        self._graph, self._example, device = self.learner.ask("introduce")
+        self._graph, self._example, device = self.ask(Trainer.introduce)
 
         # On one machine all actors begin together, so that a seed fixes the run. A cluster may lack room.
         self._last_staffed = deadline = time.monotonic()
         deadline += SECONDS_FOR_LATECOMERS
         while True:
-            self._tend_seats()
-            stages = [seat.stage for seat in self._seats]
+            self._tend_slots()
+            stages = [slot.stage for slot in self._slots]
             is_overdue = self._config.address and time.monotonic() > deadline
             if set(stages) == {"ready"} or (is_overdue and "ready" in stages):
                 break
@@ -88,6 +110,17 @@ class WorkerGroup:
             )
         return device
 
+    def ask(
+        self, method: Callable[Concatenate[Trainer, P], Answer], *args: P.args, **kwargs: P.kwargs
+    ) -> Answer:
+        """The learner's answer. Raises WorkerDied if it has died, or hangs."""
+        return self._await(self._learner, self._learner.request(method, *args, **kwargs))
+
+    def note_pace(self, pace: Pace) -> None:
+        self._pace = pace
+        for index in pace.heard:
+            self._slots[index].since = time.monotonic()
+
     def tend(self) -> None:
         """Replaces what has failed and sets new actors to work. Raises the learner's error, or its death."""
         is_check_due = time.monotonic() >= self._next_check
@@ -95,130 +128,161 @@ class WorkerGroup:
             self._next_check = time.monotonic() + SECONDS_BETWEEN_CHECKS
         if is_check_due and self._learner_health.done():
             self._learner_health.result()
-            self._learner_health = self.learner.health()
-        self._tend_seats()
+            self._learner_health = self._learner.health()
+        self._tend_slots()
+        joining = [slot for slot in self._slots if slot.stage == "ready"]
         try:
-            if is_check_due and self._server_health.done():
-                self._server_health.result()
-                self._server_health = self._server.health()
-            joining = [seat for seat in self._seats if seat.stage == "ready"]
-            concurrent.futures.wait(connections := [self._connect(seat) for seat in joining])
-            for connection in connections:
-                connection.result()
+            if is_check_due:
+                self._check_server()
+            for connection in [self._connect(slot) for slot in joining]:
+                self._await(self._server, connection)
         except WorkerDied as death:
             self._say(f"{death} Starting another.")
             self.restarts["server"] += 1
+            self._server.end()
             self._start_server()
-            for seat in self._seats:  # Their orders may have died with it.
-                seat.stage = "ready" if seat.stage == "working" else seat.stage
-            self.learner.ask("disconnect")
+            for slot in self._slots:  # Their sample requests may have died with it.
+                slot.stage = "ready" if slot.stage == "working" else slot.stage
+            self.ask(Trainer.disconnect)
             return
         if joining:
-            self.learner.tell("join", [seat.index for seat in joining], self._server.teller("publish"))
-            for seat in joining:
-                seat.stage = "working"
+            publish = self._server.teller(ParameterServer.publish)
+            self._learner.tell(Trainer.join, [slot.index for slot in joining], publish)
+            for slot in joining:
+                slot.stage = "working"
 
     def close(self) -> None:
-        closing = [
-            seat.part.request("close") for seat in self._seats if seat.part and seat.stage != "placing"
-        ]
-        concurrent.futures.wait(closing, SECONDS_TO_CLOSE)
-        for part in self._parts:
-            part.end()
+        """Lets each environment finish its close(), unless its worker hangs in something else."""
+        with contextlib.ExitStack() as stack:
+            for worker in self._hub:  # That is how slow actors learn to give up their fragments.
+                worker.end()
+            holders: list[Worker[Closable] | None] = [slot.worker for slot in self._slots]
+            closing = {}
+            for holder in filter(None, [*holders, self.evaluations.evaluator]):
+                stack.callback(holder.end)
+                if holder.placing.done():
+                    is_idle = holder.health()
+                    closing[is_idle] = holder.request(Closable.close)
+            idle = concurrent.futures.wait(closing, self._ending_seconds(self._pace.longest_silence)).done
+            concurrent.futures.wait([closing[health] for health in idle], SECONDS_TO_CLOSE)
 
-    def _start(self, *arguments: Any) -> Part:
-        self._parts.append(self._placement.start(*arguments))
-        return self._parts[-1]
+    def _await(self, worker: Worker[object], answer: Future[Answer]) -> Answer:
+        began, ending_since = time.monotonic(), math.inf
+        limit = _hang_seconds(
+            self._config.learner_timeout, self._pace.slowest_update, is_starting=not self._pace.slowest_update
+        )
+        while not concurrent.futures.wait([answer], 0.1).done:
+            now = time.monotonic()
+            ending_since = min(ending_since, now) if self._is_ending() else ending_since
+            if now > min(began + limit, ending_since + self._ending_seconds(self._pace.slowest_update)):
+                raise WorkerDied(f"{worker.name} gave no answer in {now - began:.0f} s.")
+        return answer.result()
+
+    def _ending_seconds(self, longest_silence: float) -> float:
+        return max(SHORTEST_ENDING_SECONDS, ENDING_FACTOR * longest_silence)
 
     def _start_server(self) -> None:
-        self._server = self._start("server", 0, ParameterServer, self._placement.store)
-        self._server_health = self._server.health()
+        self._server = self._placement.start("server", 0, ParameterServer, self._placement.store)
+        self._hub.append(self._server)
+        self._server_health, self._server_asked = self._server.health(), time.monotonic()
 
-    def _start_evaluator(self) -> Part:
-        return self._start("evaluator", 0, Evaluator, self._job.for_actors(), self._graph)
+    def _check_server(self) -> None:
+        if self._server_health.done():
+            self._server_health.result()
+            self._server_health, self._server_asked = self._server.health(), time.monotonic()
+        elif self._server.placing.done() and time.monotonic() > self._server_asked + SHORTEST_HANG_SECONDS:
+            raise WorkerDied(f"{self._server.name} gave no answer in {SHORTEST_HANG_SECONDS:.0f} s.")
 
-    def _is_gateway(self, seat: Seat) -> bool:
-        return seat.index == self._config.actors
+    def _start_evaluator(self) -> Worker[Evaluator]:
+        return self._placement.start("evaluator", 0, Evaluator, self._job.for_actors(), self._graph)
 
-    def _connect(self, seat: Seat) -> Future:
-        assert seat.part
-        watch = seat.part.teller("watch") if self._is_gateway(seat) else None
-        return self._server.request("connect", seat.index, seat.part.teller("sample"), watch)
-
-    def _fill(self, seat: Seat) -> None:
-        role, build = (
-            ("gateway", parts.gateway) if self._is_gateway(seat) else ("actor", parts.DeliveringActor)
+    def _connect(self, slot: Slot) -> Future[None]:
+        assert slot.worker
+        return self._server.request(
+            ParameterServer.connect, slot.index, slot.worker.teller(Sampler.sample), slot.watch
         )
-        spawn_key = (self._spawn_key, seat.starts)
-        seat.part = self._start(
-            role,
-            seat.index,
-            build,
-            self._job.for_actors(),
-            seat.index,
-            spawn_key,
-            self.learner.teller("receive"),
-        )
-        seat.stage, seat.answer = "placing", seat.part.placing
-        seat.starts += 1
 
-    def _tend_seats(self) -> None:
-        for seat in self._seats:
-            if seat.part is None:
-                if time.monotonic() >= seat.since:
-                    self._fill(seat)
-                continue
-            try:
-                self._advance(seat, seat.part)
-            except UsageError:
-                raise
-            except GreenroomError as fault:
-                self._vacate(seat, seat.part, fault)
-        if any(seat.stage != "placing" for seat in self._seats):
+    def _fill(self, slot: Slot) -> None:
+        job, index, spawn_key = self._job.for_actors(), slot.index, (self._learner_starts, slot.starts)
+        deliver = self._learner.teller(Trainer.receive)
+        if index == self._config.actors:
+            gateway = self._placement.start("gateway", index, Gateway, job, index, spawn_key, deliver)
+            slot.worker, slot.watch = gateway, gateway.teller(Gateway.watch)
+        else:
+            pulse = self._learner.requester(Trainer.note_collecting)
+            slot.worker = self._placement.start(
+                "actor", index, workers.DeliveringActor, job, index, spawn_key, deliver, pulse
+            )
+        slot.stage, slot.answer = "placing", slot.worker.placing
+        slot.starts += 1
+
+    def _tend_slots(self) -> None:
+        for slot in self._slots:
+            if slot.worker is None:
+                if time.monotonic() >= slot.since:
+                    self._fill(slot)
+            elif slot.stage == "closing":
+                if slot.answer.done() or time.monotonic() > slot.since + SECONDS_TO_CLOSE:
+                    self._vacate(slot, slot.worker)
+            else:
+                try:
+                    self._advance(slot, slot.worker)
+                except UsageError:
+                    raise
+                except GreenroomError as fault:
+                    self._dismiss(slot, slot.worker, fault)
+        if any(slot.stage != "placing" for slot in self._slots):
             self._last_staffed = time.monotonic()
         elif time.monotonic() > self._last_staffed + self._config.cluster_timeout:
             raise RunError(
                 f"The cluster had no free CPU for any actor in {self._config.cluster_timeout:g} s."
             )
 
-    def _advance(self, seat: Seat, part: Part) -> None:
-        waited = time.monotonic() - seat.since
-        if not seat.answer.done():
-            if seat.stage != "placing" and waited > (limit := self._hang_seconds(seat)):
-                raise RunError(
-                    f"{part.name} gave no answer in {limit:.0f} s. If it is only slow, raise actor_timeout."
+    def _advance(self, slot: Slot, worker: Worker[Sampler]) -> None:
+        waited = time.monotonic() - slot.since
+        if not slot.answer.done():
+            limit = _hang_seconds(
+                self._config.actor_timeout, self._pace.longest_silence, slot.stage == "loading"
+            )
+            if slot.stage != "placing" and waited > limit:
+                raise WorkerDied(
+                    f"{worker.name} gave no answer in {limit:.0f} s. If it is only slow, raise actor_timeout."
                 )
             return
-        result = seat.answer.result()
-        if seat.stage == "placing":
-            seat.stage, seat.answer = "loading", part.request("load", self._graph, self._example)
-        elif seat.stage == "loading":
-            seat.stage = "ready"
-            self.gateway_address = result if self._is_gateway(seat) else self.gateway_address
+        result = slot.answer.result()
+        if slot.stage == "placing":
+            slot.stage, slot.answer = "loading", worker.request(Sampler.load, self._graph, self._example)
+        elif slot.stage == "loading":
+            slot.stage, self.gateway_address = "ready", result or self.gateway_address
         elif waited >= SECONDS_BETWEEN_CHECKS:
-            seat.answer = part.health()
+            slot.answer = worker.health()
         else:
             return
-        seat.since = time.monotonic()
+        slot.since = time.monotonic()
 
-    def _hang_seconds(self, seat: Seat) -> float:
-        configured = self._config.actor_timeout
-        if seat.stage == "loading":  # A simulator may take long to start.
-            return max(configured or 0, FIRST_HANG_SECONDS)
-        if not self.slowest_rollout_seconds:
-            return configured or FIRST_HANG_SECONDS
-        return configured or max(SHORTEST_HANG_SECONDS, HANG_FACTOR * self.slowest_rollout_seconds)
-
-    def _vacate(self, seat: Seat, part: Part, fault: GreenroomError) -> None:
-        part.end()
-        self._parts.remove(part)
-        seat.part, seat.stage = None, "empty"
-        delivered = self.learner.ask("leave", seat.index)
-        seat.faults_without_progress = 1 if delivered else seat.faults_without_progress + 1
-        if seat.faults_without_progress >= MOST_FAULTS_WITHOUT_PROGRESS:
+    def _dismiss(self, slot: Slot, worker: Worker[Sampler], fault: GreenroomError) -> None:
+        delivered = self.ask(Trainer.leave, slot.index)
+        slot.faults_without_progress = 1 if delivered else slot.faults_without_progress + 1
+        if isinstance(fault, WorkerDied):
+            self._vacate(slot, worker)
+        else:  # It has only raised, and its simulators may hold licences and ports that the next one needs.
+            slot.stage, slot.answer, slot.since = "closing", worker.request(Sampler.close), time.monotonic()
+        if slot.faults_without_progress >= MOST_FAULTS_WITHOUT_PROGRESS:
             raise RunError(
-                f"{fault}\nThat is {seat.faults_without_progress} faults in a row without a rollout."
+                f"{fault}\nThat is {slot.faults_without_progress} faults in a row without a rollout."
             )
-        seat.since = time.monotonic() + FIRST_BACKOFF_SECONDS * (2 ** (seat.faults_without_progress - 1) - 1)
         self.restarts["actor"] += 1
         self._say(f"{fault}\nStarting another.")
+
+    def _vacate(self, slot: Slot, worker: Worker[Sampler]) -> None:
+        worker.end()
+        slot.worker, slot.stage = None, "empty"
+        slot.since = time.monotonic() + FIRST_BACKOFF_SECONDS * (2 ** (slot.faults_without_progress - 1) - 1)
+
+
+def _hang_seconds(configured: float | None, longest_silence: float, is_starting: bool) -> float:
+    if is_starting:  # A simulator may take long to start, and an update to compile.
+        return max(configured or 0, FIRST_HANG_SECONDS)
+    if not longest_silence:
+        return configured or FIRST_HANG_SECONDS
+    return configured or max(SHORTEST_HANG_SECONDS, HANG_FACTOR * longest_silence)

@@ -1,80 +1,98 @@
-"""Builds the parts of a run where they are placed. Only there are their heavy imports made."""
+"""Builds the workers of a run where they are placed. Only there are their heavy imports made."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from greenroom.actors.actor import Actor
 from greenroom.actors.inference import runtime
 from greenroom.core import own_code
-from greenroom.core.config import Config
-from greenroom.core.messages import Example, Graph, Weights
-from greenroom.core.rollout import Fragment
-from greenroom.core.spec import Spec
+from greenroom.core.messages import Deliver, Example, Graph, SampleRequest, Weights
+from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.tensorflow_setup import learner_threads, load_tensorflow
+from greenroom.learner.progress import Progress
+from greenroom.learner.sources import intake
+from greenroom.learner.tensorflow_setup import load_tensorflow
+from greenroom.learner.trainer import Trainer
 
 if TYPE_CHECKING:
     from greenroom.learner.learner import Learner
-    from greenroom.rpc.gateway import Gateway
 
-Deliver = Callable[
-    [Fragment, int], None
-]  # Takes a fragment to the learner, with the generation of its order.
+# Tells the learner of an actor's steps so far and of its silence before. The answer is whether to go on.
+Pulse = Callable[[int, int, float], Future[bool]]
 
 
-class Job(NamedTuple):
-    config: Config
-    spec: Spec
-    registration: EnvSpec | None  # None where all experience comes from outside, over gRPC
-    # Only for the learner: the user's own algorithm and encoder by name, pickled, and init_from's weights.
-    learner_code: bytes | None = None
-    initial_weights: Mapping[str, np.ndarray] | None = None
-
-    def for_actors(self) -> "Job":
-        return Job(self.config, self.spec, self.registration)
+class Abandoned(BaseException):
+    """The run has no more use for the fragment in progress."""
 
 
 class DeliveringActor(Actor):
     """An actor that sends each fragment straight to the learner."""
 
-    def __init__(self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver) -> None:
-        assert job.registration
-        super().__init__(job.registration, job.config, index, spawn_key)
-        self._deliver = deliver
+    def __init__(
+        self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver, pulse: Pulse
+    ) -> None:
+        assert job.recipe
+        super().__init__(job.recipe, job.config, index, spawn_key)
+        self._deliver, self._send_pulse = deliver, pulse
+        self._generation, self._delivered_steps = -1, 0
+        self._is_wanted: Future[bool] | None = None
 
-    def sample(self, weights: Weights, generation: int) -> None:
-        self._deliver(self.collect(weights), generation)
+    def sample(self, weights: Weights, request: SampleRequest) -> None:
+        if request.generation != self._generation:
+            self._generation, self._delivered_steps = request.generation, 0
+        try:
+            self._check_is_wanted()
+            fragment = self.collect(weights, most_steps=request.step_limit - self._delivered_steps)
+        except Abandoned:
+            return
+        self._delivered_steps += int(np.count_nonzero(fragment.rollout.weights))
+        self._deliver(fragment, request.generation)
+
+    def _pulse(self, steps: int, silence: float) -> None:
+        """One at a time, and without waiting for a learner that may be busy."""
+        self._check_is_wanted()
+        if self._is_wanted is None or self._is_wanted.done():
+            self._is_wanted = self._send_pulse(self._index, steps, silence)
+        self._check_is_wanted()
+
+    def _check_is_wanted(self) -> None:
+        if (answer := self._is_wanted) and answer.done() and (answer.exception() or not answer.result()):
+            raise Abandoned
 
 
-def gateway(job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver) -> "Gateway":
-    from greenroom.rpc.gateway import Gateway
-
-    return Gateway(job, index, spawn_key, deliver)
-
-
-def trainer(job: Job, checkpoint: Checkpoint | None) -> Any:
-    load_tensorflow(learner_threads(job.spec, job.config))
-    from greenroom.learner.staging import StagingTrainer
-    from greenroom.learner.trainer import Trainer
+def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
+    load_tensorflow(job.learner_threads)
+    from greenroom.learner.learner import Learner
+    from greenroom.learner.sources.fresh import FreshRollouts
+    from greenroom.learner.sources.replay import ReplayedRollouts
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
         own_code.objects.update(cloudpickle.loads(job.learner_code))
-    built = Trainer(job.spec, job.config, checkpoint, job.initial_weights, export_graphs)
-    return StagingTrainer(built) if built.stages else built
+    learner, fragments = Learner(job.spec, job.config), intake.start(job.config)
+    if checkpoint:
+        learner.restore(checkpoint.learner)
+    elif job.initial_weights is not None:
+        learner.start_from(job.initial_weights)
+    source = (ReplayedRollouts if job.config.replay_size else FreshRollouts)(fragments, learner)
+    return Trainer(
+        learner, fragments, source, Progress(job.spec, job.config, checkpoint), export_graphs(learner)
+    )
 
 
 def export_graphs(learner: "Learner") -> tuple[dict[str, Graph], Example]:
     """LiteRT converts some of the user's own layers that it then cannot run, so its graph is tried first."""
     from greenroom.learner.export.graphs import export_with_example
 
-    exported, example = export_with_example(learner)
-    try:
-        if exported["act"].runtime == "litert":
-            runtime.start(exported["act"]).verify(example)
-    except RuntimeError:
-        return export_with_example(learner, use_litert=False)
-    return exported, example
+    program = learner.program
+    if program.exported is None:
+        graphs, example = program.exported = export_with_example(learner)
+        try:
+            if graphs["act"].runtime == "litert":
+                runtime.start(graphs["act"]).verify(example)
+        except RuntimeError:
+            program.exported = export_with_example(learner, use_litert=False)
+    return program.exported

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from greenroom.core import yaml_files
-from greenroom.core.config import Config
+from greenroom.core.config import Config, canonical
 from greenroom.core.errors import UsageError
 from greenroom.core.files import explaining_write_errors, remove_partial_files, replacing
 from greenroom.learner import checkpoints
@@ -96,8 +96,13 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         # Without the folder's own name, the file can start another run.
-        settings = config.model_dump(mode="json", exclude={"run_dir", "auto_resume"})
-        self.write(self.config_file.name, yaml_files.render(settings).encode())
+        self.write(self.config_file.name, config.to_yaml(leaving_out=("run_dir", "auto_resume")).encode())
+
+    def read_config(self, checkpoint_format: int = checkpoints.FORMAT) -> dict[str, Any]:
+        """With any edits. Format 1 wrote the keyword 'off' without quotes, so there it is text."""
+        if not self.config_file.exists():
+            return {}
+        return canonical(yaml_files.read_mapping(self.config_file, False if checkpoint_format == 1 else None))
 
     def write(self, name: str, content: bytes, is_public: bool = False) -> None:
         path = self.path / name

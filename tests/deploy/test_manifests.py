@@ -15,7 +15,8 @@ from ray.autoscaler._private import util as launcher
 
 from greenroom import cli
 from greenroom.core import yaml_files
-from greenroom.core.config import canonical, validate
+from greenroom.core.config import canonical
+from greenroom.run.resolving import validate
 
 DEPLOY = REPOSITORY / "deploy"
 RAY_JOB = yaml_files.read_mapping(DEPLOY / "kubernetes/rayjob.yaml")["spec"]

@@ -14,7 +14,7 @@ from cluster.hosts import REPOSITORY, Host, require, require_root
 from running import TESTS, wait_until
 
 from greenroom.core import yaml_files
-from greenroom.monitoring.metrics import FAMILIES
+from greenroom.core.metric_names import FAMILIES
 
 DEPLOY = REPOSITORY / "deploy"
 DASHBOARDS = sorted(DEPLOY.glob("grafana/dashboards/*.json"))

@@ -59,8 +59,15 @@ IMAGES = spaces.Dict(
 def test_any_spaces_train_and_the_actor_agrees_with_the_learner(observations, actions, memory):
     """The environment itself asserts that every action is in its space."""
     env = EnvSpec("Anything-v0", lambda: Anything(observations, actions))
+    wide = {"initial_log_std": 1} if Spec(observations, actions).continuous_size else {}
     rig = Rig(
-        env, memory=memory, memory_size=4, epochs=1, minibatches=1, learning_rate=0.02, initial_log_std=1
+        env,
+        memory=memory,
+        memory_size=4 if memory else 64,
+        epochs=1,
+        minibatches=1,
+        learning_rate=0.02,
+        **wide,
     )
     rollouts = []
     for _ in range(4):

@@ -11,11 +11,11 @@ from gymnasium import spaces
 
 from greenroom import UsageError, load_policy
 from greenroom.cli import main
-from greenroom.core import settings
 from greenroom.core.spec import Spec
+from greenroom.job import Job
 from greenroom.learner import checkpoints
 from greenroom.learner.export.models import WRITERS
-from greenroom.learner.trainer import Trainer
+from greenroom.run import resolving, workers
 from greenroom.trained import export
 
 FORMATS = ("savedmodel", "litert", "onnx")
@@ -81,8 +81,8 @@ def make_run(folder, case):
     """Every weight and statistic is far from its start, so an export that forgot one would differ."""
     observation_space, action_space, given = CASES[case]
     spec = Spec(observation_space, action_space)
-    config = settings.resolve({"algo": case.split("-")[0], "grpc_port": 0, "hidden": [16]} | given, spec)
-    trainer = Trainer(spec, config, None)
+    config = resolving.resolve({"algo": case.split("-")[0], "grpc_port": 0, "hidden": [16]} | given, spec)
+    trainer = workers.trainer(Job(config, spec, None), None)
     checkpoint, layout, random = trainer.checkpoint(), trainer._learner.layout, np.random.default_rng(0)
     for name in ("latest", "best"):
         values = []

@@ -23,7 +23,7 @@ class World:
         while batch := self.intake.take_batch():
             self.batches.append([(fragment.actor, self.version - fragment.version) for fragment in batch])
             self.version += 1
-        for actor, generation in self.intake.take_requests():
+        for actor, generation, _ in self.intake.take_requests(10**6, 0):
             self.inboxes[actor].append((generation, self.version))
 
     def deliver(self, actor):

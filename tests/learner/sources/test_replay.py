@@ -8,7 +8,8 @@ from greenroom.actors.rollouts.frames import FrameHistory
 from greenroom.core.config import Config
 from greenroom.core.rollout import Fragment, blank
 from greenroom.core.spec import Spec
-from greenroom.learner.sources.replay_buffer import Replay
+from greenroom.learner.sources.replay_buffer import ReplayBuffer
+from greenroom.learner.sources.sum_tree import SumTree
 
 STEPS, WIDTH, DEPTH = 4, 2, 3
 
@@ -17,7 +18,7 @@ def make_replay(spec, **settings):
     config = Config(
         env="x", num_envs=WIDTH, unroll_length=STEPS, **{"replay_size": 96, "memory_size": 1} | settings
     )
-    return Replay(spec, config)
+    return ReplayBuffer(spec, config)
 
 
 def fragment_of(rollout, actor=0, number=0):
@@ -69,7 +70,7 @@ def test_every_sampled_stack_is_true_through_wraps_restarts_and_lost_fragments(p
         if turn % 23 == 0:
             sources[actor].collect()
         replay.add(sources[actor].collect())
-        rollout = replay.sample(8, random).rollout
+        rollout = replay.sample(8, random, 0.4).rollout
         assert len(rollout.weights) == STEPS * (2 if memory else 1) and rollout.weights[-STEPS:].all()
         for t, column in zip(*np.nonzero(rollout.weights), strict=True):
             stack = rollout.frames[0][rollout.states[0][t, column], column]
@@ -90,17 +91,29 @@ def test_each_frame_is_stored_once_and_the_memory_is_known():
 
 def test_sampling_follows_priorities_and_importance_weights_undo_that():
     spec = Spec(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
-    replay = make_replay(spec, priority_exponent=0.5, importance_exponent=1)
+    replay = make_replay(spec)
     rollout = blank(spec, STEPS, 4, 1, 0)
     rollout.weights[:, :3] = 1
     replay.add(fragment_of(rollout))
-    replay.reprioritise(np.arange(3), np.array([1.0, 4.0, 25.0]))
-    sample = replay.sample(20_000, np.random.default_rng(0))
+    replay.reprioritise(np.arange(3), np.array([1.0, 4.0, 25.0]), 0.5)
+    sample = replay.sample(20_000, np.random.default_rng(0), 1)
     np.testing.assert_allclose(
         np.bincount(sample.slots, minlength=4) / 20_000, [1 / 8, 2 / 8, 5 / 8, 0], atol=0.01
     )
     np.testing.assert_allclose(sample.importance, 1 / np.array([1, 2, 5])[sample.slots], rtol=1e-5)
 
     replay.add(fragment_of(rollout))
-    newest = np.bincount(replay.sample(20_000, np.random.default_rng(1)).slots)
+    newest = np.bincount(replay.sample(20_000, np.random.default_rng(1), 1).slots)
     assert newest[4] == pytest.approx(newest[2], rel=0.1)
+
+
+@pytest.mark.parametrize("capacity", [5, 3000, 700_000])
+def test_the_sum_tree_draws_in_proportion_at_any_depth_and_never_a_zero(capacity):
+    priorities, indices = SumTree(capacity), np.array([0, 1, capacity // 2, capacity - 1])
+    priorities[np.arange(capacity)] = 1e12
+    priorities[np.arange(capacity)] = 0
+    priorities[indices] = np.array([1e-9, 2e-9, 3e-9, 4e-9])
+    drawn, counts = np.unique(priorities.draw(40_000, np.random.default_rng(0)), return_counts=True)
+    assert drawn.tolist() == indices.tolist()
+    np.testing.assert_allclose(counts / 40_000, [0.1, 0.2, 0.3, 0.4], atol=0.01)
+    assert len(priorities._levels[-1]) <= 2048 and len(priorities._levels) <= 4

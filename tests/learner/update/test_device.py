@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,7 +14,9 @@ from rigs import Rig
 
 import greenroom
 from greenroom.learner import learner
+from greenroom.learner.algorithms.ppo import PPO
 from greenroom.learner.layers.convolutions import Convolution
+from greenroom.learner.networks import dense
 
 
 def test_placement_and_staging(tmp_path):
@@ -81,7 +84,7 @@ def check_on_a_second_device(folder):
         staged_meanwhile.wait(0.05)
         result = update(self, rollout, *arguments)
         is_updating.clear()
-        assert self.function.experimental_get_tracing_count() == 1 and self.function._jit_compile
+        assert self.program.update.function_def.attr["_XlaMustCompile"].b
         return result
 
     def watched_stage(self, rollout):
@@ -98,6 +101,19 @@ def check_on_a_second_device(folder):
     replayed = greenroom.train("envs:Matching-v0", algo="dqn", run_dir=folder / "dqn", discount=0.5, **common)
     assert staged_meanwhile.is_set()
     assert greenroom.evaluate(replayed.run_dir, episodes=50)["return_mean"] >= 3.9
+
+    class Stateful(PPO):
+        def __init__(self, spec, config):
+            super().__init__(spec, config)
+            self.fixed, self.count = dense(2, 2), keras.Variable(0.0, trainable=False)
+
+        def loss(self, rollout, step):
+            self.count.assign_add(1 + 0 * tf.reduce_sum(self.fixed(self.noise.normal([1, 2]))))
+            return super().loss(rollout, step)
+
+    sizes = {"unroll_length": 8, "epochs": 3, "minibatches": 1}
+    stateful = greenroom.train("envs:Matching-v0", algo=Stateful, run_dir=folder / "state", **sizes, **common)
+    assert stateful.policy.weights.vector[-1] == 3 * stateful.history[-1]["updates"] > 0
 
 
 if __name__ == "__main__":

@@ -142,7 +142,8 @@ def test_a_gpu_that_was_asked_for_and_is_missing_is_an_error(capsys, tmp_path):
     "program",
     [
         "import greenroom",
-        "from greenroom import cli; cli._parser().format_help()",
+        "from greenroom.cli import commands as c; c._parser(c.resolving.fields_of()).format_help()",
+        "import greenroom; greenroom.resolve_config('Pendulum-v1', algo='ddpg')",
         "import greenroom, sys; assert greenroom.load_policy(sys.argv[1]).value([0, 0, 0, 0]).shape == (1,)",
         "import greenroom, sys; greenroom.evaluate(sys.argv[1])",
     ],

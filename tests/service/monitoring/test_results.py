@@ -9,7 +9,7 @@ import greenroom
 from greenroom import cli
 from greenroom.cli import doctor
 from greenroom.core import yaml_files
-from greenroom.core.algorithms import ALGORITHMS
+from greenroom.learner.algorithms.registry import BUILT_IN as ALGORITHMS
 
 
 @pytest.fixture(scope="module")

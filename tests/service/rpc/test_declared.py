@@ -4,9 +4,9 @@ from gymnasium import spaces
 
 from greenroom import UsageError
 from greenroom.core import yaml_files
-from greenroom.core.config import validate
 from greenroom.core.spaces import to_json
 from greenroom.rpc.declared import declared_spec
+from greenroom.run.resolving import validate
 
 
 def declare(observation_space, **more):

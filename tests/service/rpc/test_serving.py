@@ -10,7 +10,7 @@ import greenroom
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.protos.codec import decode, encode
 from greenroom.protos.greenroom_pb2_grpc import PolicyStub
-from greenroom.rpc.serving import serving
+from greenroom.serving import serving
 
 
 @pytest.fixture(scope="module")

@@ -102,7 +102,7 @@ def test_a_keras_model_is_copied_for_each_network_and_left_as_it_was(train):
         ({"encoder": dict}, "must give a Keras layer"),
         ({"algo": "envs:Tiny"}, "must be a subclass of"),
         ({"wrappers": "nowhere:Wrapper"}, "wrappers: cannot load.*No module named 'nowhere'"),
-        ({"env_kwargs": {"table": np.zeros(3)}}, "Pass a function that makes the environment"),
+        ({"env_kwargs": {"table": object()}}, "Pass a function that makes the environment"),
     ],
 )
 def test_own_code_that_cannot_work_is_named(train, settings, message):

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from running import training, wait_until
 
 import greenroom
-from greenroom.monitoring.metrics import FAMILIES
+from greenroom.core.metric_names import FAMILIES
 from greenroom.storage.run_folder import RunFolder
 
 RUN_NAME = 'a "run" {x=1}\\ü'

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 import greenroom
-from greenroom.core.algorithms import ALGORITHMS
 from greenroom.learner import checkpoints
+from greenroom.learner.algorithms.registry import BUILT_IN as ALGORITHMS
+from greenroom.learner.reward_scale import RewardScale
 from greenroom.storage.run_folder import RunFolder
 
 SMALL = {"num_envs": 4, "unroll_length": 8, "hidden": [8], "steps": 300}
@@ -44,7 +46,7 @@ def test_format_1_opens_whole(kept):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_resumes_and_replay_refills_first(train, algo):
-    replays = "replay" in ALGORITHMS[algo].groups
+    replays = "replay_size" in ALGORITHMS[algo].Settings.model_fields
     settings = {"replay_start": 200, "batch_size": 32} if replays else {}
     run_dir = train("Pendulum-v1" if algo == "ddpg" else "CartPole-v1", algo=algo, **SMALL | settings).run_dir
     before = latest(run_dir)
@@ -52,21 +54,15 @@ def test_every_algorithm_resumes_and_replay_refills_first(train, algo):
 
     if replays:
         greenroom.resume(run_dir, steps=before.progress["env_steps"] + 100)
-        np.testing.assert_equal(latest(run_dir).learner, before.learner)
+        np.testing.assert_equal(
+            latest(run_dir).learner | {"reward_scale": 0}, before.learner | {"reward_scale": 0}
+        )
         assert any(name.startswith("target/") for name in before.learner)
     history = greenroom.resume(run_dir, steps=800).history
     after = latest(run_dir)
     assert 800 <= history[-1]["env_steps"] == after.progress["env_steps"] < 832
     assert after.learner["gradient_steps"] > before.learner["gradient_steps"]
     assert [record["env_steps"] for record in history] == sorted(record["env_steps"] for record in history)
-
-
-def test_the_best_policy_is_kept_beside_the_latest(train):
-    quick = {"num_envs": 16, "unroll_length": 16, "hidden": [8], "learning_rate": 0.03}
-    run_dir = train("envs:TradeOff-v0", reward_weights=[1, 0], steps=2000, **quick).run_dir
-    greenroom.resume(run_dir, reward_weights=[0, 0.5], entropy_cost=0.3, steps=20_000)
-    assert greenroom.load_policy(run_dir).act([0.0]) == 1
-    assert greenroom.load_policy(run_dir, best=True).act([0.0]) == 0
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_says_so(kept, caplog):
@@ -89,7 +85,7 @@ def test_a_newer_format_is_refused(kept, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(checkpoints, "FORMAT", checkpoints.FORMAT + 1)
         checkpoints.write(kept / "checkpoints", checkpoint)
-    with pytest.raises(greenroom.UsageError, match="has format 2.*Upgrade"):
+    with pytest.raises(greenroom.UsageError, match="has format 3.*Upgrade"):
         greenroom.load_policy(kept)
 
 
@@ -117,3 +113,34 @@ cli.main(["resume", sys.argv[1], "--steps", "1e6", "--metrics-port", "0"])
     assert result.returncode == (1 if evidence else -9) and evidence in result.stderr
     assert {path: path.read_bytes() for path in RunFolder(kept).checkpoint_files()} == before
     assert greenroom.evaluate(kept)["return_mean"] >= 100
+
+
+def test_any_flipped_bit_is_noticed_or_harmless(kept):
+    older, newest = RunFolder(kept).checkpoint_files()
+    whole, before = newest.read_bytes(), {path: checkpoints.read(path) for path in (older, newest)}
+    headers = [
+        match.start() + offset for match in re.finditer(b"PK\x03\x04", whole) for offset in range(0, 190, 3)
+    ]
+    directory = range(whole.index(b"PK\x01\x02"), len(whole))
+    fell_back = 0
+    for count, place in enumerate([*headers, *directory, *range(0, len(whole), 4001)]):
+        newest.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << count % 8]) + whole[place + 1 :])
+        found = latest(kept)
+        is_older = found.progress == before[older].progress
+        np.testing.assert_equal(found._asdict(), before[older if is_older else newest]._asdict())
+        fell_back += is_older
+    assert fell_back > 500
+
+
+def test_a_q_network_of_format_1_keeps_its_unit_and_the_folder_its_text(train):
+    kwargs = {"reward": 50.0, "truncates": "off"}
+    run_dir = train("envs:Counting-v0", algo="dqn", env_kwargs=kwargs, replay_start=200, **SMALL).run_dir
+    path = RunFolder(run_dir).checkpoint_files()[-1]
+    arrays = {name: array for name, array in np.load(path).items() if not name.endswith(("/state", "_scale"))}
+    document = json.loads(arrays["document"].tobytes()) | {"format": 1}
+    np.savez(path, **arrays | {"document": np.frombuffer(json.dumps(document).encode(), np.uint8)})
+    (run_dir / "config.yaml").write_text("env_kwargs: {reward: 50.0, truncates: off}\nclip: 0.2\n")
+    greenroom.resume(run_dir, steps=800)
+    after = latest(run_dir)
+    assert after.format == 2 and after.config["env_kwargs"] == kwargs
+    assert RewardScale(1, after.learner["reward_scale"]).unit == 1

@@ -42,14 +42,14 @@ class Policy:
         decision = await self._batcher.decide(
             *states,
             read(request, "memory", np.float32, (width, self._memory_size), is_optional=True),
-            self._wire.masks(request, np.ones(width, bool)),
+            self._wire.masks(request, states, np.ones(width, bool)),
             draw_noise(self._spec, (width,), self._random if request.sample else None),
             np.full((width, 1), self._epsilon * request.sample, np.float32),
         )
         reply = pb.ActReply()
-        self._wire.write_actions(decision.env_actions, reply)
+        self._wire.write_actions(decision.outputs.env_actions, reply)
         if self._memory_size:
-            codec.encode(decision.memory, reply.memory)
+            codec.encode(decision.outputs.memory, reply.memory)
         return reply
 
 

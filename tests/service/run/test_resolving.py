@@ -2,10 +2,11 @@ import pytest
 from rigs import resolved
 
 from greenroom import UsageError
-from greenroom.core import settings, yaml_files
-from greenroom.core.algorithms import ALGORITHMS
-from greenroom.core.batching import Batching
-from greenroom.core.config import SETTINGS, canonical, validate
+from greenroom.core import yaml_files
+from greenroom.core.config import canonical
+from greenroom.learner.algorithms.registry import BUILT_IN as ALGORITHMS
+from greenroom.run import resolving
+from greenroom.run.resolving import validate
 
 CLEAN = (
     "env: CartPole-v1\nsteps: 1000000\nlearning_rate: 0.0003\nnum_envs: 8\ndiscount: [0.9]\nrun_dir: mé run\n"
@@ -53,18 +54,21 @@ def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
         ["Pendulum-v1", "HalfCheetah-v5"] if algo == "ddpg" else ["CartPole-v1", "Taxi-v4", "ALE/Pong-v5"]
     ):
         _, spec, config = resolved(env, algo=algo)
-        written = yaml_files.parse(yaml_files.render(config.model_dump(mode="json")), "config")
-        assert settings.resolve(canonical(written), spec) == config
+        written = yaml_files.parse(config.to_yaml(), "config")
+        assert resolving.resolve(canonical(written), spec) == config
 
 
 def test_presets_name_only_real_settings():
-    assert {name for rule in settings.rules() for name in rule["set"]} <= set(SETTINGS)
+    for algorithm in ALGORITHMS.values():
+        assert {name for rule in algorithm.presets for name in rule.settings} <= set(
+            resolving.fields_of(algorithm)
+        )
 
 
 def test_replay_keeps_its_ratio_of_samples_to_inserts():
     for num_envs in (8, 64, 512):
         config = resolved("CartPole-v1", algo="dqn", num_envs=num_envs, replay_ratio=4, batch_size=64)[2]
-        assert Batching.of(config).items == 4 * num_envs
+        assert ALGORITHMS["dqn"].batching(config).items == 4 * num_envs
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,127 @@
+"""Tries an environment out before a run, so that its faults show before any worker starts."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from greenroom.actors.envs import factory
+from greenroom.actors.envs.batches import INTERFACE, Environments, Separate
+from greenroom.actors.envs.registry import Recipe
+from greenroom.actors.randomness import GlobalGenerators
+from greenroom.actors.rollouts.unrolls import Step
+from greenroom.core import limits
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError, missing_extra
+from greenroom.core.spec import Spec
+
+TRIAL_STEPS = 9
+SHORTEST_WAIT_SECONDS, CLEAR_WAIT_SECONDS = 2e-4, 0.2
+
+
+def describe(recipe: Recipe, config: Config) -> Spec:
+    """For a run that exists: makes and resets one environment."""
+    with _one(recipe, config) as (envs, _):
+        return envs.spec
+
+
+def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
+    """For a new run: also steps it, and refuses what would silently go wrong."""
+    with _one(recipe, config) as (envs, first):
+        limits.check_spaces(envs.spec)
+        envs.spec.check_exact()
+        _check_wrappers(envs.members[0] if isinstance(envs, Separate) else getattr(envs, "_env", None))
+        times_steps = times_steps and isinstance(envs, Separate)
+        waits = _steps_wait(envs, first, TRIAL_STEPS if times_steps else 1)
+        if isinstance(envs, Separate) and config.num_envs > 1:
+            _check_second_copy(recipe, config, envs.members[0])
+    return dataclasses.replace(envs.spec, steps_wait=waits and times_steps)
+
+
+@contextlib.contextmanager
+def _one(recipe: Recipe, config: Config) -> Iterator[tuple[Environments, Step]]:
+    with GlobalGenerators(config.seed):
+        try:
+            envs = factory.make(recipe, config, count=1, seed=0)
+        except gymnasium.error.DependencyNotInstalled as error:
+            extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)
+            raise (
+                missing_extra(recipe.registration.id, extra)
+                if extra
+                else UsageError(f"{config.env}: {error}")
+            ) from None
+        except TypeError as error:
+            if "gymnasium.Env" in str(error):
+                raise UsageError(f"{config.env} must give one gymnasium.Env, {INTERFACE}") from None
+            if not (config.env_kwargs or config.wrappers or "required" in str(error)):
+                raise
+            reason = str(error).partition(" was raised from")[0]  # Gymnasium goes on to list their values.
+            raise UsageError(f"{config.env} does not take these env_kwargs or wrappers: {reason}") from None
+        with contextlib.closing(envs):
+            yield envs, envs.reset()
+
+
+def _check_wrappers(env: Any) -> None:
+    while hasattr(env, "env"):
+        is_running = getattr(env, "update_running_mean", True)
+        for value in vars(env).values():
+            if (
+                is_running
+                and all(hasattr(value, name) for name in ("mean", "var", "count"))
+                and not callable(value.mean)
+            ):
+                raise UsageError(
+                    f"The wrapper {type(env).__name__} keeps running statistics. Each copy would have "
+                    "its own, which evaluations and the saved policy would lack. Leave it out: Greenroom "
+                    "normalises observations and returns itself, and saves that with the policy."
+                )
+        env = env.env
+
+
+def _check_second_copy(recipe: Recipe, config: Config, first: gymnasium.Env) -> None:
+    try:
+        second = factory.make(recipe, config, count=1, seed=1, first_index=1)
+    except Exception as error:
+        raise UsageError(
+            f"A second copy of the environment cannot be made: {error!r}. If it allows one at a time, give "
+            f"--num-envs 1. If each needs a port of its own, let it take {factory.INDEX_KEYWORD}."
+        ) from None
+    if isinstance(second, Separate) and second.members[0].unwrapped is first.unwrapped:
+        raise UsageError(
+            f"{config.env} gives the same environment each time. It must make a new environment; "
+            "if there can be only one, give --num-envs 1."
+        )
+    second.close()
+
+
+def _steps_wait(envs: Environments, step: Step, trials: int) -> bool:
+    """Whether most of a few steps spend their time off the CPU."""
+    waited = 0
+    for _ in range(trials):
+        action, began, cpu_began = _legal_action(envs.spec, step), time.perf_counter(), time.process_time()
+        try:
+            step = envs.step(action)
+        except UsageError:
+            raise
+        except Exception:  # An actor will meet the same fault, and report it in full.
+            return False
+        idle = time.perf_counter() - began - 3 * (time.process_time() - cpu_began)
+        waited += idle > SHORTEST_WAIT_SECONDS
+        if waited > trials / 2 or idle > CLEAR_WAIT_SECONDS:
+            return True
+    return False
+
+
+def _legal_action(spec: Spec, step: Step) -> list[np.ndarray]:
+    flags = np.ones(spec.mask_size, bool) if step.masks is None else step.masks[0]
+    first_legal = (options.argmax() for options in np.split(flags, spec.choices.cumsum()[:-1]))
+    return [
+        np.reshape([next(first_legal) for _ in range(leaf.size)], (1, *leaf.shape)) + leaf.start
+        if leaf.is_categorical
+        else leaf.space.sample()[None]
+        for leaf in spec.actions
+    ]

@@ -1,0 +1,52 @@
+"""How large a task's rewards are, so that neither their unit nor a freak among them upsets the learning."""
+
+import numpy as np
+
+# A reward counts in full once this many batches have had one within a factor of LARGEST_JUMP of it.
+CONFIRMATIONS = 5
+LARGEST_JUMP = 100.0
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+
+class RewardScale:
+    """Rollouts and replay keep the true rewards. The update applies the limit of the moment."""
+
+    def __init__(self, heads: int, state: np.ndarray | None = None) -> None:
+        self.state = np.zeros(2 + heads * CONFIRMATIONS) if state is None else state.astype(float)
+        # Views: how many rewards were not zero and the sum of their squares; each head's largest, rising.
+        self._sums, self._largest = self.state[:2], self.state[2:].reshape(heads, CONFIRMATIONS)
+
+    @classmethod
+    def of_unit_one(cls, heads: int) -> "RewardScale":
+        """For networks that learned in plain reward units, which must then stay their unit."""
+        scale = cls(heads)
+        scale._sums[:] = 1e30
+        return scale
+
+    @property
+    def limit(self) -> np.ndarray:
+        """For each head. There is none before its first reward."""
+        limit = LARGEST_JUMP * self._largest[:, 0]
+        return np.where((limit > 0) & (limit < LARGEST_FLOAT), limit, LARGEST_FLOAT)
+
+    @property
+    def unit(self) -> float:
+        """The root mean square of the weighted rewards that were not zero."""
+        count, squares = self._sums
+        return float(np.sqrt(squares / count)) if squares else 1.0
+
+    def observe(self, rewards: np.ndarray, weights: np.ndarray, reward_weights: np.ndarray) -> np.ndarray:
+        """Takes rewards [T, B, K] and validity. Returns how many of each column [B] are over the limit."""
+        sizes = np.abs(rewards) * weights[..., None]
+        largest = sizes.max(axis=(0, 1))
+        for head in np.flatnonzero(largest > self._largest[:, 0]):
+            if not self._largest[head, 0]:
+                self._largest[head] = np.median(sizes[..., head][sizes[..., head] > 0])
+            self._largest[head, 0] = largest[head]
+            self._largest[head].sort()
+        limit, outliers = self.limit, np.zeros(weights.shape[1], int)
+        if (largest > limit).any():
+            outliers, rewards = (sizes > limit).any(axis=-1).sum(axis=0), rewards.clip(-limit, limit)
+        weighted = rewards.reshape(weights.size, -1).dot(reward_weights) * weights.ravel()
+        self._sums += np.count_nonzero(weighted), weighted.dot(weighted)
+        return outliers

@@ -1,0 +1,22 @@
+"""All that a worker needs to know of its run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from greenroom.actors.envs.registry import Recipe
+from greenroom.core.config import Config
+from greenroom.core.spec import Spec
+
+
+class Job(NamedTuple):
+    config: Config
+    spec: Spec
+    recipe: Recipe | None  # None where all experience comes from outside, over gRPC
+    # Only for the learner: its threads, the user's algorithm and encoder pickled, and init_from's weights.
+    learner_threads: int = 0
+    learner_code: bytes | None = None
+    initial_weights: np.ndarray | None = None
+
+    def for_actors(self) -> "Job":
+        return Job(self.config, self.spec, self.recipe)

@@ -1,0 +1,187 @@
+"""From what the user gave to a whole config: flags over the file, and the file over the presets."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from greenroom.core import limits
+from greenroom.core.config import Common, Config, checked
+from greenroom.core.errors import UsageError, suggest
+from greenroom.core.heads import Heads
+from greenroom.core.spec import Spec
+from greenroom.learner.algorithm import Algorithm
+from greenroom.learner.algorithms import registry
+
+FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it gives.
+WAITING_ACTORS_PER_CORE = 8
+FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
+
+# What other trainers call them, for the hint after an unknown name.
+NAMES_ELSEWHERE = {
+    "lr": "learning_rate",
+    "gamma": "discount",
+    "gae_lambda": "lambda",
+    "ent_coef": "entropy_cost",
+    "vf_coef": "value_scale",
+    "n_steps": "unroll_length",
+    "total_timesteps": "steps",
+    "buffer_size": "replay_size",
+}
+
+
+def algorithm_of(settings: Mapping[str, Any]) -> type[Algorithm]:
+    return registry.find(checked(Common, {name: settings[name] for name in {"algo"} & settings.keys()}).algo)
+
+
+def fields_of(algorithm: type[Algorithm] | None = None) -> dict[str, FieldInfo]:
+    """Every setting that the algorithm takes, or that any built-in one does."""
+    own = registry.settings_of(algorithm) if algorithm else registry.every_built_in_setting()
+    return Common.by_name() | own.by_name()
+
+
+def validate(settings: Mapping[str, Any]) -> Config:
+    """Checks each setting's name, type and range, and fills in the plain defaults."""
+    algorithm = algorithm_of(settings)
+    fields, built_in = fields_of(algorithm), registry.every_built_in_setting()
+    for name in [name for name in settings if name not in fields]:
+        if name not in built_in.by_name():
+            hint = suggest(NAMES_ELSEWHERE.get(name, name), fields | built_in.by_name())
+            raise UsageError(f"Unknown setting {name!r}.{hint}")
+        # One algorithm's config.yaml may start another, if it leaves what is foreign at its default.
+        if checked(built_in, {name: settings[name]}).to_dict()[name] not in (
+            None,
+            built_in.by_name()[name].default,
+        ):
+            raise UsageError(f"{name} does not apply to {checked(Common, settings).algo}.")
+    if not settings.get("env") and settings.get("grpc_port") is None:
+        raise UsageError("No environment is named. Give --env, as in --env CartPole-v1.")
+    own = checked(registry.settings_of(algorithm), settings)
+    return checked(Config, checked(Common, settings).to_dict() | own.to_dict())
+
+
+def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] | None = None) -> Config:
+    """Fills in the presets, fits the sizes that the user left open to those given, and checks the whole."""
+    chosen, given = given.keys(), {**(inherited or {}), **given}
+    algorithm = algorithm_of(given)
+    settings = preset(validate(given), spec) | given
+    config = validate(settings)
+    if config.grpc_port is not None:
+        # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
+        given = {"mode": "async", "lag": 16, **({} if config.env else {"actors": 0}), **given}
+        if config.replay_size and config.memory:  # A fragment from many clients does not go on from the last.
+            given = {"burn_in": False, **given}
+        settings |= given
+        config = validate(settings)
+    fitted: dict[str, Any] = {}
+    if "actors" not in given:
+        wanted = settings.get("actors", _actors_for_this_machine(config, spec))
+        fitted["actors"] = _largest_divisor(config.num_envs, wanted)
+    elif "num_envs" not in given and config.actors:
+        fitted["num_envs"] = -(-config.num_envs // config.actors) * config.actors
+    if "mode" in given and "lag" not in given:
+        fitted["lag"] = 1 if config.mode == "lockstep" else 4
+    if "replay_start" not in given and config.replay_size:
+        fitted["replay_start"] = min(config.replay_start, config.replay_size)
+    if "eval_seconds" not in given and config.num_envs == 1:  # The simulator may allow no second copy.
+        fitted["eval_seconds"] = 0
+    if "minibatches" not in given and config.minibatches > 1:
+        items = algorithm.batching(config.model_copy(update=fitted)).items
+        fitted["minibatches"] = _largest_divisor(items, config.minibatches)
+    config = validate(settings | fitted)
+    check(config, spec, chosen)
+    return config
+
+
+def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
+    """Refuses settings that do not go together, and any of those `chosen` that would silently do nothing."""
+    algorithm = registry.find(config.algo)
+    if problem := _obstacle(algorithm, config, spec):
+        able = [name for name, other in registry.BUILT_IN.items() if not _obstacle(other, config, spec)]
+        raise UsageError(f"{config.algo} {problem}. These can serve this run: {', '.join(able)}.")
+    algorithm.check(config, spec)
+    _check_all_are_used(algorithm, config, spec, chosen)
+
+    batching = algorithm.batching(config)
+    limits.check_sizes(config, spec, batching)
+    items = "num_envs" if batching.by_sequence else "num_envs × unroll_length"
+    problems = {
+        "actors cannot be 0 unless grpc_port lets others in.": not config.actors and config.grpc_port is None,
+        "actors must be 0 where there is no env.": config.actors and not config.env,
+        "A run with grpc_port must be async.": config.grpc_port is not None and config.mode != "async",
+        "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
+        f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
+        % max(config.actors, 1),
+        f"{items} ({batching.items}) must be a multiple of minibatches ({config.minibatches}).": (
+            batching.items % batching.minibatches
+        ),
+        "preset is only for an algorithm of your own.": config.preset and config.algo in registry.BUILT_IN,
+    }
+    if config.replay_size:
+        depth = spec.observations[0].shape[0] if spec.stack_padding else 1
+        problems |= {
+            f"replay_size must be at least {FEWEST_BATCHES_IN_REPLAY} × num_envs × unroll_length.": (
+                config.replay_size < FEWEST_BATCHES_IN_REPLAY * config.num_envs * config.unroll_length
+            ),
+            "replay_start cannot be more than replay_size.": config.replay_start > config.replay_size,
+            f"unroll_length must be at least the {depth} frames of a stack.": config.unroll_length < depth,
+        }
+    for problem, applies in problems.items():
+        if applies:
+            raise UsageError(problem)
+
+
+def preset(config: Config, spec: Spec) -> dict[str, Any]:
+    """The values of every preset that applies, the later over the earlier."""
+    algorithm, settings = registry.find(config.algo), dict[str, Any]()
+    for rule in (registry.find(config.preset) if config.preset else algorithm).presets:
+        settings |= rule.settings if rule.applies(config, spec) else {}
+    # A default that a subclass declares wins over the presets that it inherits.
+    for kind in algorithm.__mro__:
+        if "presets" in vars(kind):
+            break
+        for name in vars(vars(kind).get("Settings", object)).get("__annotations__", ()):
+            settings.pop(name.removesuffix("_"), None)
+    return {name: value for name, value in settings.items() if name in fields_of(algorithm)}
+
+
+def _check_all_are_used(
+    algorithm: type[Algorithm], config: Config, spec: Spec, chosen: Collection[str]
+) -> None:
+    traits, heads = Common.traits() | registry.settings_of(algorithm).traits(), Heads(config, spec)
+    values, unused = config.to_dict(), algorithm.unused(config)
+    for name, trait in traits.items():
+        if trait.per_head:
+            heads.for_each(name, values[name])
+        if trait.needs and not trait.needs.is_on(config, spec):
+            unused[name] = trait.needs.feature
+    # A config.yaml lists every setting, so what is as the defaults or the presets have it passes.
+    if suspects := [name for name in unused if name in chosen]:
+        essential = {name: values[name] for name in ("env", "algo", "grpc_port")}
+        plain, preferred = validate(essential).to_dict(), validate(preset(config, spec) | essential).to_dict()
+        for name in suspects:
+            if values[name] != plain[name] and values[name] != preferred[name]:
+                raise UsageError(
+                    f"{name} does nothing without {unused[name]}. Give that too, or leave {name} out."
+                )
+
+
+def _obstacle(algorithm: type[Algorithm], config: Config, spec: Spec) -> str | None:
+    if not algorithm.actions.includes(spec):
+        return f"needs {algorithm.actions.name} for its actions, not {spec.action_space}"
+    return "has no memory" if config.memory and not algorithm.takes_memory else None
+
+
+def _largest_divisor(number: int, at_most: int) -> int:
+    return next(divisor for divisor in range(max(at_most, 1), 0, -1) if number % divisor == 0)
+
+
+def _actors_for_this_machine(config: Config, spec: Spec) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if config.serial:
+        return 1
+    if spec.steps_wait:
+        return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
+    # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
+    return min(cores - spec.has_images, config.num_envs // FEWEST_ENVS_PER_ACTOR)
