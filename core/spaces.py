@@ -83,8 +83,11 @@ class Leaf:
 
         A terminal observation is never learned from, and environments fill it with anything.
         """
-        if not self.is_categorical and self.dtype in (values.dtype, np.float32):
-            return values if values.dtype == self.dtype else _as_float32(values)
+        if values.dtype is self.dtype and not self.is_categorical:
+            return values
+        if self.dtype == np.float32:
+            with np.errstate(over="ignore"):  # What becomes infinite is left out later, and counted.
+                return values.astype(np.float32)
         lowest = self.start if self.is_categorical else 0
         highest = lowest + self.choices.reshape(self.shape) - 1 if self.is_categorical else 255
         fits = (values >= lowest) & (values <= highest)
@@ -123,11 +126,6 @@ class Leaf:
                 f"{self.describe(role)} has the space {self.space}, whose values 32 bits cannot tell apart. "
                 "Declare a range that is smaller or nearer to 0, and convert within the environment."
             )
-
-
-def _as_float32(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):  # What becomes infinite is left out later, and counted.
-        return values.astype(np.float32)
 
 
 def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) -> Iterator[Leaf]:

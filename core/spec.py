@@ -136,6 +136,8 @@ class Spec:
 
     def nest_action(self, env_actions: Sequence[np.ndarray]) -> Any:
         """A batch of actions in the form and types of the action space."""
+        if not self.actions[0].path:
+            return env_actions[0].astype(self.action_space.dtype)
         typed = (
             array.astype(leaf.space.dtype) for leaf, array in zip(self.actions, env_actions, strict=True)
         )

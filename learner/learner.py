@@ -102,9 +102,10 @@ class Learner:
 
     def observe_rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Takes a batch of new experience. Returns how many outliers each column of each rollout has."""
-        rewards = np.concatenate([rollout.rewards for rollout in rollouts], axis=1)
-        weights = np.concatenate([rollout.weights for rollout in rollouts], axis=1)
-        outliers = self.reward_scale.observe(rewards, weights, self._settings["reward_weights"])
+        rewards = np.concatenate(
+            [rollout.rewards * rollout.weights[..., None] for rollout in rollouts], axis=1
+        )
+        outliers = self.reward_scale.observe(rewards, self._settings["reward_weights"])
         return list(outliers.reshape(len(rollouts), -1))
 
     def update(

@@ -35,18 +35,17 @@ class RewardScale:
         count, squares = self._sums
         return float(np.sqrt(squares / count)) if squares else 1.0
 
-    def observe(self, rewards: np.ndarray, weights: np.ndarray, reward_weights: np.ndarray) -> np.ndarray:
-        """Takes rewards [T, B, K] and validity. Returns how many of each column [B] are over the limit."""
-        sizes = np.abs(rewards) * weights[..., None]
-        largest = sizes.max(axis=(0, 1))
-        for head in np.flatnonzero(largest > self._largest[:, 0]):
-            if not self._largest[head, 0]:
-                self._largest[head] = np.median(sizes[..., head][sizes[..., head] > 0])
-            self._largest[head, 0] = largest[head]
-            self._largest[head].sort()
-        limit, outliers = self.limit, np.zeros(weights.shape[1], int)
-        if (largest > limit).any():
-            outliers, rewards = (sizes > limit).any(axis=-1).sum(axis=0), rewards.clip(-limit, limit)
-        weighted = rewards.reshape(weights.size, -1).dot(reward_weights) * weights.ravel()
+    def observe(self, rewards: np.ndarray, reward_weights: np.ndarray) -> np.ndarray:
+        """Takes rewards [T, B, K], 0 in padding. Returns how many of each column [B] are over the limit."""
+        sizes, outliers = np.abs(rewards), np.zeros(rewards.shape[1], int)
+        for head, largest in enumerate(self._largest):
+            if (size := sizes[..., head].max()) > largest[0]:
+                if not largest[0]:
+                    largest[:] = np.median(sizes[..., head][sizes[..., head] > 0])
+                largest[0] = size
+                largest.sort()
+                outliers += (sizes[..., head] > self.limit[head]).sum(axis=0)
+        limited = rewards.clip(-self.limit, self.limit) if outliers.any() else rewards
+        weighted = limited.reshape(-1, len(reward_weights)).dot(reward_weights)
         self._sums += np.count_nonzero(weighted), weighted.dot(weighted)
         return outliers

@@ -6,6 +6,7 @@ the machine with the learner, so the limits come from each worker's own CPU time
 
 import argparse
 import contextlib
+import functools
 import itertools
 import pickle
 import statistics
@@ -71,10 +72,8 @@ class StandIn:
     def __init__(self, fragment: Fragment, deliver: Deliver) -> None:
         self._fragment, self._deliver = fragment, deliver
 
-    def sample(self, weights: Weights, request: SampleRequest) -> None:
-        self._deliver(
-            self._fragment._replace(actor=request.actor, version=weights.version), request.generation
-        )
+    def sample(self, actor: int, weights: Weights, generation: int, step_limit: float) -> None:
+        self._deliver(self._fragment._replace(actor=actor, version=weights.version), generation)
 
 
 class InstantTrainer:
@@ -148,7 +147,8 @@ def record(workload: Workload) -> Recording:
     trainer.join(range(ACTORS_IN_A_SMALL_BATCH), marking)
     stand_in = StandIn(fragment, trainer.receive)
     while not is_enough(marking.noted):
-        stand_in.sample(Weights(len(marking.noted) - 1, weights.vector), open_requests.pop(0))
+        index, *request = open_requests.pop(0)
+        stand_in.sample(index, Weights(len(marking.noted) - 1, weights.vector), *request)
     return Recording(
         fragment, weights, actor_seconds, per_update(marking.noted).cpu / ACTORS_IN_A_SMALL_BATCH
     )
@@ -171,7 +171,12 @@ def feed(placement: Placement, workload: Workload, recording: Recording, actors:
         server = start("server", 0, MarkedServer, placement.store)
         stand_in = start("actor", 0, StandIn, recording.fragment, learner.teller(Trainer.receive))
         for actor in range(actors):
-            server.request(ParameterServer.connect, actor, stand_in.teller(StandIn.sample), None).result()
+            server.request(
+                ParameterServer.connect,
+                actor,
+                functools.partial(stand_in.teller(StandIn.sample), actor),
+                None,
+            ).result()
         learner.request(MarkedLearner.join, range(actors), server.teller(ParameterServer.publish)).result()
         while not is_enough(server.request(MarkedServer.marks).result()):
             for worker in (learner, stand_in):

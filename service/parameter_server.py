@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from greenroom.core.messages import SampleRequest, Weights
 
-Sample = Callable[[Weights, SampleRequest], None]
+Sample = Callable[[Weights, int, float], None]  # A request's fields are quicker to send than the request.
 Watch = Callable[[Weights], None]
 
 
@@ -29,5 +29,5 @@ class ParameterServer:
             self._newest = self._store(weights)
             for watch in self._watchers.values():
                 watch(self._newest)
-        for request in requests:
-            self._actors[request.actor](self._newest, request)
+        for actor, generation, step_limit in requests:
+            self._actors[actor](self._newest, generation, step_limit)

@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 from gymnasium import spaces
 
-from greenroom.core.messages import SampleRequest, Weights
+from greenroom.core.messages import Weights
 from greenroom.core.spec import Spec
 from greenroom.job import Job
 from greenroom.protos import greenroom_pb2 as pb
@@ -65,7 +65,7 @@ class Rig:
         self.gateway.watch(self.weights)
 
     def order(self, generation=GENERATION):
-        self.gateway.sample(self.weights, SampleRequest(0, generation))
+        self.gateway.sample(self.weights, generation, np.inf)
 
     def fragment(self):
         return self.fragments.get(timeout=PATIENCE)

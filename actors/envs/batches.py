@@ -158,8 +158,8 @@ class Vectorised(Environments):
             rewards = np.zeros((self.count, len(self._reward_keys)))
         elif self._reward_keys:
             rewards = np.stack(_components(rewards, info, self._reward_keys), axis=-1)
-        self.after_step(self.count - int(np.count_nonzero(self._ended)))
-        self._ended = terminated | truncated
+        self.after_step(self.count - self._ended.tobytes().count(1))
+        self._ended = np.logical_or(terminated, truncated)
         states, legal = self._observe(observations, info, terminated)
         return Step(states, legal, rewards.reshape(self.count, -1), terminated, self._ended)
 

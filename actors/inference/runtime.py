@@ -63,7 +63,7 @@ class LiteRuntime(Runtime):
         for index, position in self._inputs:
             interpreter.set_tensor(index, inputs[position])
         interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in self._outputs]
+        return list(map(interpreter.get_tensor, self._outputs))
 
     def _resize(self, inputs: Sequence[np.ndarray]) -> None:
         for index, position in self._inputs:

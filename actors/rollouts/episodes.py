@@ -13,11 +13,11 @@ class EpisodeCounter:
         """Takes rewards [T, B, components], and flags [T, B] for real steps and for last ones."""
         totals = self._running + np.concatenate([rewards, played[..., None]], axis=-1).cumsum(axis=0)
         columns, times = np.nonzero(ended.T)
-        at_ends = totals[times, columns]
-        follows_another = np.diff(columns, prepend=-1) == 0
-        episodes = at_ends - np.roll(at_ends, 1, axis=0) * follows_another[:, None]
+        at_ends, is_last = totals[times, columns], np.ones(len(columns), bool)
+        is_last[:-1] = columns[1:] != columns[:-1]
+        episodes = at_ends.copy()
+        episodes[1:] -= at_ends[:-1] * ~is_last[:-1, None]
 
-        is_last = np.diff(columns, append=-1) != 0
         self._running = totals[-1]
         self._running[columns[is_last]] -= at_ends[is_last]
         order = np.argsort(times, kind="stable")

@@ -34,6 +34,9 @@ class Unroller:
         self._all_legal = np.ones((self.width, spec.mask_size), bool)
         self._episodes = EpisodeCounter(self.width, len(spec.components))
         self._frames = FrameHistory(first.states[0], spec.stack_padding) if spec.stack_padding else None
+        self._real_leaves = [
+            index for index, leaf in enumerate(spec.observations) if leaf.dtype == np.float32
+        ]
         self._begin(first)
 
     def acted(self, decided: ActingOutputs[np.ndarray]) -> None:
@@ -85,7 +88,7 @@ class Unroller:
     def _record_state(self, step: Step) -> None:
         """The policy sees zeros for NaN, so that its action stays in the space."""
         self.latest, self.states, self.masks = step, step.states, self._all_legal
-        if not math.isfinite(sum([state.sum() for state in step.states if state.dtype == np.float32])):
+        if not all(math.isfinite(np.vdot(step.states[i], step.states[i])) for i in self._real_leaves):
             finite = [np.isfinite(state).reshape(self.width, -1).all(axis=1) for state in step.states]
             self._unreadable[self.time] = ~np.all(finite, axis=0)
             self.states = tuple(np.nan_to_num(state, posinf=0, neginf=0) for state in step.states)

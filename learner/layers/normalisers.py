@@ -78,20 +78,28 @@ class RobustObserver(keras.Layer):
         features = tf.clip_by_value(features, -UNBOUNDED, UNBOUNDED)  # Their squares must stay finite.
         reach = LARGEST_STANDARD_SCORE * old.scale(INPUT_FLOOR)
         is_inside = tf.abs(features - old.mean) <= reach
-        share_outside = losses.masked_mean(tf.cast(~is_inside, tf.float32), weights)
+        outside = tf.matmul(weights[None], tf.cast(~is_inside, tf.float32))[
+            0
+        ]  # Quicker than a sum down columns.
+        share_outside = tf.math.divide_no_nan(outside, tf.reduce_sum(weights))
         excess = EXCESS_DECAY * self.excess.value + share_outside
         is_new_scale = (old.count == 0) | (excess > NEW_SCALE_BATCHES)
         limited = tf.clip_by_value(features, old.mean - reach, old.mean + reach)
         new = old.including(tf.where(is_new_scale, features, limited), weights)
 
-        mean, variance = losses.masked_moments(features, is_inside & (weights[:, None] > 0), axis=0)
+        def restarted() -> tuple[tf.Tensor, tf.Tensor]:
+            mean, variance = losses.masked_moments(features, is_inside & (weights[:, None] > 0), axis=0)
+            is_far_narrower = (share_outside < 0.5) & (LARGEST_STANDARD_SCORE**2 * variance < old.variance)
+            return tf.where(is_far_narrower, mean, new.mean), tf.where(
+                is_far_narrower, variance, new.variance
+            )
+
         is_on_probation = (old.count > 0) & (old.count <= BATCHES_ON_PROBATION * tf.reduce_sum(weights))
-        restarts = (
-            is_on_probation & (share_outside < 0.5) & (LARGEST_STANDARD_SCORE**2 * variance < old.variance)
-        )
         sizes = [part.mean.shape[0] for part in moments]
-        means = tf.split(tf.where(restarts, mean, new.mean), sizes)
-        variances = tf.split(tf.where(restarts, variance, new.variance), sizes)
+        means, variances = (
+            tf.split(vector, sizes)
+            for vector in tf.cond(is_on_probation, restarted, lambda: (new.mean, new.variance))
+        )
         for part, *estimate in zip(moments, means, variances, strict=True):
             part.assign(Estimate(new.count, *estimate))
         self.excess.assign(tf.where(is_new_scale, 0.0, excess))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import streams
 from greenroom.actors.rollouts.pool import Pool
-from greenroom.core.messages import Deliver, Example, Graph, SampleRequest, Weights
+from greenroom.core.messages import Deliver, Example, Graph, Weights
 from greenroom.job import Job
 from greenroom.rpc import server
 from greenroom.rpc.access import Access
@@ -31,8 +31,8 @@ class Gateway:
     def watch(self, weights: Weights) -> None:
         server.loop().call_soon_threadsafe(self._exchange.hear, weights, None)
 
-    def sample(self, weights: Weights, request: SampleRequest) -> None:
-        server.loop().call_soon_threadsafe(self._exchange.hear, weights, request.generation)
+    def sample(self, weights: Weights, generation: int, step_limit: float) -> None:
+        server.loop().call_soon_threadsafe(self._exchange.hear, weights, generation)
 
     def close(self) -> None:
         if self._server:

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, Literal, Protocol
 
 from greenroom.core.errors import GreenroomError, RunError, UsageError
-from greenroom.core.messages import Example, Graph, SampleRequest, Weights
+from greenroom.core.messages import Example, Graph, Weights
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.tally import Pace
@@ -40,7 +40,7 @@ class Sampler(Closable, Protocol):
 
     def load(self, graph: Graph, example: Example) -> str | None: ...
 
-    def sample(self, weights: Weights, request: SampleRequest) -> None: ...
+    def sample(self, weights: Weights, generation: int, step_limit: float) -> None: ...
 
 
 @dataclasses.dataclass

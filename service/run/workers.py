@@ -10,7 +10,7 @@ import numpy as np
 from greenroom.actors.actor import Actor
 from greenroom.actors.inference import runtime
 from greenroom.core import own_code
-from greenroom.core.messages import Deliver, Example, Graph, SampleRequest, Weights
+from greenroom.core.messages import Deliver, Example, Graph, Weights
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.progress import Progress
@@ -41,16 +41,16 @@ class DeliveringActor(Actor):
         self._generation, self._delivered_steps = -1, 0
         self._is_wanted: Future[bool] | None = None
 
-    def sample(self, weights: Weights, request: SampleRequest) -> None:
-        if request.generation != self._generation:
-            self._generation, self._delivered_steps = request.generation, 0
+    def sample(self, weights: Weights, generation: int, step_limit: float) -> None:
+        if generation != self._generation:
+            self._generation, self._delivered_steps = generation, 0
         try:
             self._check_is_wanted()
-            fragment = self.collect(weights, most_steps=request.step_limit - self._delivered_steps)
+            fragment = self.collect(weights, most_steps=step_limit - self._delivered_steps)
         except Abandoned:
             return
         self._delivered_steps += int(np.count_nonzero(fragment.rollout.weights))
-        self._deliver(fragment, request.generation)
+        self._deliver(fragment, generation)
 
     def _pulse(self, steps: int, silence: float) -> None:
         """One at a time, and without waiting for a learner that may be busy."""

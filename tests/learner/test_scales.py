@@ -39,10 +39,10 @@ def test_scales_that_are_large_or_that_come_late_are_learned():
         (3e9, 2e9), rel=0.02
     )
     for early in (1e-6, 0):
-        mean, deviation = moments_after(
-            lambda number, values: np.multiply(values, early if number < 30 else 1, out=values)
-        )  # noqa: B023
-        assert (mean, deviation) == pytest.approx((1.5, 2.06), rel=0.1)
+        late = moments_after(
+            lambda n, values, early=early: np.multiply(values, max(early, n >= 30), out=values)
+        )
+        assert late == pytest.approx((1.5, 2.06), rel=0.1)
     drifted = moments_after(lambda number, values: np.add(values, 100 * number, out=values))
     assert drifted == pytest.approx((2953, 1732), rel=0.02)
 
@@ -52,7 +52,7 @@ def test_a_freak_reward_is_limited_and_one_that_recurs_counts_in_full():
     for largest in (1e6, 2, 2, 2, 1e6, 1e6, 1e6, 1e6):
         rewards = np.full((8, 4, 1), 2, np.float32)
         rewards[0, 1] = largest
-        outliers = scale.observe(rewards, np.ones((8, 4), np.float32), np.ones(1))
+        outliers = scale.observe(rewards, np.ones(1))
         limits.append((scale.limit[0], outliers.tolist()))
     assert limits[0] == limits[6] == (200, [0, 1, 0, 0]) and limits[7] == (1e8, [0] * 4)
 

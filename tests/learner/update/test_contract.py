@@ -166,7 +166,7 @@ def test_batch_normalisation_in_an_encoder_follows_the_real_steps():
     assert metrics["behaviour_gap"] < 1e-4
     with rig.using_weights():
         for torso in (rig.algorithm.torso, rig.algorithm.value_torso):
-            assert torso.encoder.own.layers[0].moving_mean.value[0] == pytest.approx(50, abs=0.5)
+            assert torso.encoder.own.layers[0].moving_mean.value.numpy()[0] == pytest.approx(50, abs=0.5)
 
 
 def changed(loss=lambda self, loss, step: loss, act=lambda self, decision: decision, init=lambda self: None):

@@ -1,6 +1,7 @@
-"""Greenroom relies on a few of Ray's private names. If one of these fails, mend placement/ray_internals.py."""
+"""Greenroom relies on a few of Ray's private names. If a test here fails, mend ray_internals.py."""
 
 import inspect
+import os
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,7 @@ def test_no_other_file_uses_them():
     assert users == ["ray_internals.py"]
 
 
-def test_mypy_sees_a_wrong_message(monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_mypy_sees_a_wrong_message():
     program = """
 from greenroom.learner.trainer import Trainer
 from greenroom.parameter_server import ParameterServer
@@ -45,5 +45,7 @@ def send(learner: Worker[Trainer]) -> None:
     learner.tell(ParameterServer.publish, None, [])
     learner.request(Trainer.weights).result().vektor
 """
-    report = api.run(["-c", program])[0]
+    report = api.run(
+        ["--config-file", "", "--cache-dir", os.devnull, "--follow-imports", "silent", "-c", program]
+    )[0]
     assert {line.split(":")[1] for line in report.splitlines() if "error:" in line} == {"7", "8", "9"}

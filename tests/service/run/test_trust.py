@@ -2,7 +2,6 @@
 
 import shutil
 
-import gymnasium
 import pytest
 from running import Command
 
@@ -88,11 +87,16 @@ def test_a_planted_tensorflow_graph_is_not_run(shared):
 def test_what_the_user_has_named_goes_on_working_with_those_keywords_alone(
     shared, train, monkeypatch, tmp_path
 ):
-    run_dir = train(gymnasium.make, env_kwargs={"id": "CartPole-v1"}, **SMALL).run_dir
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "poles.py").write_text(
+        "import gymnasium\ndef make(gravity): return gymnasium.make('CartPole-v1')"
+    )
+    monkeypatch.syspath_prepend(packages)
+    name = "poles:make"
+    run_dir = train(name, env_kwargs={"gravity": 9}, **SMALL).run_dir
     assert greenroom.resume(run_dir, steps=200).outcome == "steps" and greenroom.evaluate(run_dir)["episodes"]
-    name = "gymnasium.envs.registration:make"
     with pytest.raises(greenroom.UsageError, match="would call"):
-        greenroom.evaluate(shared(env=name, env_kwargs={"id": "this:Zen-v0"}))
+        greenroom.evaluate(shared(env=name, env_kwargs={"gravity": 1}))
 
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
     with pytest.raises(greenroom.UsageError, match="would call"):
