@@ -23,6 +23,8 @@ from greenroom.learner.update.function import Numbers, Update
 from greenroom.learner.update.inputs import WatchedConfig
 from greenroom.learner.update.parameters import STATE, Layout
 
+MOST_LEAVES_FOR_XLA = 32
+
 
 class Result(NamedTuple):
     metrics: np.ndarray  # for `name_metrics`
@@ -204,10 +206,7 @@ class Learner:
 
     def _compile(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
         began, program = time.perf_counter(), self.program
-        # On the CPU, oneDNN convolves twice as fast as XLA.
-        results = program.compile(
-            run, self.variables, first, self.device != "CPU" or not self.spec.has_images
-        )
+        results = program.compile(run, self.variables, first, _suits_xla(self.spec, self.device))
         settings = self.config.to_dict("json")
         program.constants = {name: settings.get(name) for name in self.constants}
         program.metric_names = self._update.metric_names
@@ -225,6 +224,11 @@ def _choose_device(config: Config) -> str:
             "and in Greenroom's folder run: pip install '.[gpu]'"
         )
     return "GPU:0" if gpus else "CPU"
+
+
+def _suits_xla(spec: Spec, device: str) -> bool:
+    """On the CPU, oneDNN convolves twice as fast. And each leaf costs XLA's compiler 0.15 s and 8 MB."""
+    return len(spec.observations) + len(spec.actions) <= MOST_LEAVES_FOR_XLA and not (device == "CPU" and spec.has_images)
 
 
 def _shapes(numbers: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:

@@ -100,3 +100,13 @@ def test_images_reach_the_network_with_their_channels_last():
     expected["grid"] = observation["grid"].ravel()
     for leaf, tensor in zip(rig.spec.observations, inputs, strict=True):
         np.testing.assert_allclose(tensor[0], expected[leaf.name], rtol=1e-6)
+
+
+def test_two_hundred_leaves_train_without_xla_and_each_has_its_own_moments():
+    observations = spaces.Tuple([spaces.Box(index, index + 1, (1,)) for index in range(200)])
+    rig = Rig(EnvSpec("Anything-v0", lambda: Anything(observations, spaces.Discrete(2))), epochs=1, minibatches=1)
+    assert rig.update(rig.collect().rollout)["behaviour_gap"] < 1e-5
+    assert not rig.learner.program.update.function_def.attr["_XlaMustCompile"].b
+    with rig.using_weights():
+        means = [moments.mean.value.numpy()[0] for moments in rig.algorithm.preprocessor.moments.values()]
+    np.testing.assert_allclose(means, np.arange(200) + 0.5, atol=0.25)
