@@ -2,7 +2,9 @@
 
 import math
 import time
+import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,8 @@ from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import GlobalGenerators, draw_noise, spread_epsilon, streams
 from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.config import Config
-from greenroom.core.errors import UsageError
-from greenroom.core.messages import ActingOutputs, Example, Graph, Weights
+from greenroom.core.errors import GreenroomError, RunError, UsageError
+from greenroom.core.messages import ActingOutputs, EnvCall, Example, Graph, Weights
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.rollout import Fragment
 
@@ -23,7 +25,13 @@ SECONDS_BETWEEN_PULSES = 1.0
 
 class Actor:
     def __init__(
-        self, recipe: Recipe, config: Config, index: int, spawn_key: Sequence[int] = (), first_env: int = 0
+        self,
+        recipe: Recipe,
+        config: Config,
+        index: int,
+        spawn_key: Sequence[int] = (),
+        first_env: int = 0,
+        env_calls: Sequence[EnvCall] = (),
     ) -> None:
         """`spawn_key` tells this actor's random streams from those of its forerunners at the same index."""
         self._config, self._index = config, index
@@ -35,6 +43,8 @@ class Actor:
                 self._envs = factory.make(recipe, config, width, first_seed, first_env + index * width)
             self.spec = self._envs.spec
             try:
+                for call in env_calls:
+                    self._call(call)
                 self._first = self._checked(self._envs.reset())
             except BaseException:
                 self._envs.close()
@@ -88,6 +98,16 @@ class Actor:
         }
         return Fragment(rollout, self._index, number, weights.version, episodes, bad_steps, seconds)
 
+    def call_env(self, call: EnvCall) -> list[Any] | GreenroomError:
+        """An error is the caller's, and no fault of this actor, so it is returned."""
+        try:
+            with self._global_generators:
+                return self._call(call)
+        except UsageError as error:
+            return error
+        except Exception:
+            return RunError(f"The environment's {call.method} failed:\n{traceback.format_exc().rstrip()}")
+
     def render(self) -> tuple[np.ndarray, float]:
         """A picture of the first environment, and how many make a second. For Atari, what the policy sees."""
         if self.spec.stack_padding:
@@ -99,6 +119,11 @@ class Actor:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _call(self, call: EnvCall) -> list[Any]:
+        if not any(map(callable, self._envs.methods(call.method))):
+            raise UsageError(f"The environment has no method {call.method!r}.")
+        return self._envs.call(call)
 
     def _pulse(self, steps: int, silence: float) -> None:
         """Called about once a second within a fragment that takes longer, with its steps so far."""

@@ -13,6 +13,7 @@ from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.heads import Heads
 from greenroom.core.messages import Graph, Weights
+from greenroom.core.rollout import mean_info
 
 MOST_ENVIRONMENTS = 16
 LONGEST_EPISODE = 200_000
@@ -45,7 +46,13 @@ class Evaluation:
         self._actor = Actor(recipe, self._config, 0, EVALUATION_STREAM, first_env)
         self._actor.load(graph)
 
-    def play(self, weights: Weights, greedy: bool = True, seconds: float = math.inf) -> dict[str, Any] | None:
+    def play(
+        self,
+        weights: Weights,
+        greedy: bool = True,
+        seconds: float = math.inf,
+        longest_episode: float = LONGEST_EPISODE,
+    ) -> dict[str, Any] | None:
         """Returns the scores once all episodes are over."""
         deadline = time.monotonic() + seconds
         while self._owed.any():
@@ -54,6 +61,11 @@ class Evaluation:
             if self._film:
                 self._film(*self._actor.render())
             self._play_stride(weights, greedy)
+            if (longest := self._since_last_end[self._owed > 0].max(initial=0)) > longest_episode:
+                raise RunError(
+                    f"An episode has not ended after {longest:,} steps. Give the environment a time "
+                    "limit, as in --env-kwargs '{max_episode_steps: 1000}'."
+                )
             # Sampling draws noise for a whole stride, so its length must not depend on the clock.
             if not greedy or time.monotonic() - began < STRIDE_SECONDS:
                 self._stride = min(2 * self._stride, LONGEST_STRIDE)
@@ -64,20 +76,17 @@ class Evaluation:
 
     def _play_stride(self, weights: Weights, greedy: bool) -> None:
         fragment = self._actor.collect(weights, greedy, most_steps=self._stride * len(self._owed))
-        for episode_return, length, column in zip(*fragment.episodes, strict=True):
+        returns, lengths, columns, infos = fragment.episodes
+        for *episode, column in zip(returns, lengths, infos or [{}] * len(columns), columns, strict=True):
             if self._owed[column]:
                 self._owed[column] -= 1
-                self._played.append((episode_return, length))
+                self._played.append((column, *episode))
         self._since_last_end += fragment.rollout.weights.sum(axis=0, dtype=int) + fragment.bad_steps
         self._since_last_end[fragment.episodes.columns] = 0
-        if (self._since_last_end[self._owed > 0] > LONGEST_EPISODE).any():
-            raise RunError(
-                f"An episode has not ended after {LONGEST_EPISODE:,} steps. Give the environment a time "
-                "limit, as in --env-kwargs '{max_episode_steps: 1000}'."
-            )
 
     def _scores(self) -> dict[str, Any]:
-        returns, lengths = zip(*self._played, strict=True)
+        # By environment, so that each place in `returns` is the same seed's episode at every evaluation.
+        _, returns, lengths, infos = zip(*sorted(self._played, key=lambda played: played[0]), strict=True)
         spec = self._actor.spec
         totals = np.array(returns) @ Heads(self._config, spec).component_weights
         return {
@@ -88,4 +97,6 @@ class Evaluation:
             "return_max": float(totals.max()),
             "return_component": dict(zip(spec.components, np.mean(returns, axis=0).tolist(), strict=True)),
             "episode_length": float(np.mean(lengths)),
+            "episode_info": mean_info(infos),
+            "returns": totals.tolist(),
         }

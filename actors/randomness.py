@@ -15,12 +15,17 @@ class GlobalGenerators:
     def __init__(self, seed: int) -> None:
         self._python = random.Random(seed).getstate()
         self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
+        self._depth = 0  # In a serial run, a callback may call on an environment in the middle of a fragment.
 
     def __enter__(self) -> None:
-        self._swap()
+        self._depth += 1
+        if self._depth == 1:
+            self._swap()
 
     def __exit__(self, *_: object) -> None:
-        self._swap()
+        self._depth -= 1
+        if not self._depth:
+            self._swap()
 
     def _swap(self) -> None:
         python, numpy = random.getstate(), np.random.get_bit_generator()  # type: ignore[attr-defined]

@@ -26,6 +26,7 @@ from greenroom.core.settings import (
 
 MOST_ENVS = 65_536
 MOST_ACTORS = 10_000
+MOST_EVAL_EPISODES = 10_000
 
 
 def _path_text(value: Any) -> Any:
@@ -57,6 +58,7 @@ Wrapper = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_wrapper), 
 _ENV = Needs("env", lambda config, spec: config.env)
 _NO_ENV = Needs("a run without env", lambda config, spec: not config.env)
 _INIT_FROM = Needs("init_from", lambda config, spec: config.init_from)
+_SEQUENCE = Needs("a Sequence in the observation", lambda config, spec: spec.has_sequences)
 _DENSE = Needs("a width in hidden", lambda config, spec: config.hidden)
 
 
@@ -78,10 +80,18 @@ class Common(Group):
     run_dir: PathText | None = _setting("run", None, "The run folder; a new one under runs/ if not given.")
     steps: Count = _setting("run", 1_000_000, "The run's total of real environment transitions.")
     stop_at_return: Real | None = _setting("run", None, "Stop when 100 episodes in a row average this.")
+    stop_at_steps: Count | None = _setting(
+        "run", None, "Stop here, with the schedules still set for --steps."
+    )
+    time_limit: Positive | None = _setting("run", None, "Stop after this many seconds, start-up included.")
+    callbacks: Several[Code] = _setting(
+        "run", (), "module:function, each called as f(run) for each line of metrics."
+    )
     seed: Whole = _setting("run", 0, "The root of every random stream.")
     checkpoint_seconds: Positive | None = _setting(
         "run", None, "Time between checkpoints; if not given 30, or more where saving would cost over 2%."
     )
+    keep_checkpoints: Count = _setting("run", 2, "How many of the newest checkpoints are kept.")
     mirror: str | None = _setting(
         "run", None, "An s3:// or gs:// folder that gets a copy of each checkpoint."
     )
@@ -94,8 +104,24 @@ class Common(Group):
     discovery_dir: PathText | None = _setting(
         "monitoring", None, "A folder that Prometheus's file_sd watches."
     )
-    eval_seconds: NonNegative = _setting("monitoring", 60.0, "Time between greedy evaluations; 0 is never.")
+    quiet: bool = _setting("monitoring", False, "Print only faults.")
     dashboard: bool = _setting("monitoring", True, "Start the dashboard of a private Ray.")
+
+    eval_seconds: NonNegative = _setting("evaluation", 60.0, "Time between greedy evaluations; 0 is never.")
+    eval_steps: Whole = _setting("evaluation", 0, "Steps between them; 0 is never.", needs=_ENV)
+    eval_episodes: Annotated[Count, Field(le=MOST_EVAL_EPISODES)] = _setting(
+        "evaluation", 10, "Episodes in each.", needs=_ENV
+    )
+    eval_env_kwargs: Keywords = _setting("evaluation", {}, "Keywords for them, over env_kwargs.", needs=_ENV)
+    eval_seed: Whole | None = _setting(
+        "evaluation", None, "The seed of every one; if not given, the run's.", needs=_ENV
+    )
+    best_by: Literal["training", "evaluation"] = _setting(
+        "evaluation",
+        "training",
+        "Which return picks the best policy; evaluation, if any of these is given.",
+        needs=_ENV,
+    )
 
     env_kwargs: Keywords = _setting("environment", {}, "Keyword arguments for the environment.", needs=_ENV)
     wrappers: Several[Wrapper] = _setting(
@@ -114,6 +140,13 @@ class Common(Group):
         "environment",
         (),
         "Keys of info that hold the reward components; 'reward' is the step's own.",
+        shapes_network=True,
+    )
+    max_sequence_length: Annotated[Count, Field(le=4096)] = _setting(
+        "environment",
+        32,
+        "The most elements of a Sequence in the observation.",
+        needs=_SEQUENCE,
         shapes_network=True,
     )
     clip_rewards: bool = _setting("environment", False, "Train on rewards clipped to [-1, 1].")
@@ -208,6 +241,10 @@ class Config(LoopSettings, Common):
             call for one in self.wrappers for call in ([(one, {})] if isinstance(one, str) else one.items())
         ]
 
+    def for_evaluation(self) -> "Config":
+        seed = self.seed if self.eval_seed is None else self.eval_seed
+        return self.model_copy(update={"seed": seed, "env_kwargs": self.env_kwargs | self.eval_env_kwargs})
+
     def as_group(self, group: type["Schema"]) -> "Schema":
         """The same values under the types that an algorithm declares."""
         return cast(Schema, self)
@@ -220,7 +257,11 @@ class Config(LoopSettings, Common):
         return {name: value for name, value in super().to_dict().items() if name in taken}
 
     def to_yaml(self, leaving_out: Collection[str] = ()) -> str:
-        spelled = self.to_dict("json") | {"env_kwargs": self.env_kwargs, "wrappers": list(self.wrappers)}
+        spelled = self.to_dict("json") | {
+            "env_kwargs": self.env_kwargs,
+            "eval_env_kwargs": self.eval_env_kwargs,
+            "wrappers": list(self.wrappers),
+        }
         return yaml_files.render({name: value for name, value in spelled.items() if name not in leaving_out})
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from greenroom.core import keywords
+from greenroom.core.errors import UsageError
 from greenroom.core.rollout import Fragment
 
 Array = TypeVar("Array")
@@ -23,6 +25,38 @@ class SampleRequest(NamedTuple):
     actor: int
     generation: int  # Comes back with the fragment. It changes when the learner gives up earlier requests.
     step_limit: float = math.inf  # for all fragments of this generation together, near the end of a short run
+
+
+class EnvCall(NamedTuple):
+    """A method that a callback has called on every environment. New environments get the call too."""
+
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def checked(cls, method: Any, args: Any, kwargs: Any) -> "EnvCall":
+        if not isinstance(method, str) or method.startswith("_"):
+            raise UsageError(f"call_env takes the name of a public method, not {method!r}.")
+        try:
+            saved = keywords.read({"args": list(args), "kwargs": kwargs})
+        except ValueError as error:
+            raise UsageError(
+                f"The arguments of {method} must be such as env_kwargs can hold: {error}."
+            ) from None
+        return cls(method, tuple(saved["args"]), saved["kwargs"])
+
+    @classmethod
+    def from_json(cls, saved: Any) -> "EnvCall":
+        return cls.checked(**keywords.read(saved))
+
+    def to_json(self) -> Any:
+        return keywords.to_json({"method": self.method, "args": list(self.args), "kwargs": self.kwargs})
+
+    @property
+    def topic(self) -> tuple[object, ...]:
+        """A later call on the same topic replaces it. A leading text or a keyword may name what is set."""
+        return self.method, *(name for name in self.args[:1] if isinstance(name, str)), *sorted(self.kwargs)
 
 
 Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]  # to the parameter server

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+Record = dict[str, Any]  # A line of metrics.jsonl.
+
 
 class Family(NamedTuple):
     help: str
@@ -17,8 +19,12 @@ FAMILIES = {
     "episodes": Family("Episodes ended.", is_counter=True),
     "steps_per_second": Family("Transitions trained on each second, over the last five records."),
     "return_mean": Family("Mean weighted return of the last 100 episodes."),
-    "return_best": Family("The highest return_mean of a full window."),
-    "eval_return": Family("Mean return of the latest 10 greedy episodes, played beside training."),
+    "return_best": Family("The best policy's score: a full window's return_mean, or an eval_return."),
+    "episode_info": Family("For each number in info, its mean at the ends of the last 100 episodes.", "key"),
+    "eval_return": Family("Mean return of the latest greedy evaluation."),
+    "eval_return_std": Family("The standard deviation of its episodes' returns."),
+    "eval_episode_info": Family("Its episode_info.", "key"),
+    "eval_env_steps": Family("The steps that its weights had been trained on."),
     "return_component": Family(
         "Mean return of the last 100 episodes, for each reward component.", "component"
     ),
@@ -27,6 +33,7 @@ FAMILIES = {
     "entropy": Family("The policy's entropy, in nats."),
     "kl": Family("Estimated KL divergence of the policy from the one that the update began with."),
     "clipped_fraction": Family("The share of steps whose probability ratio is outside PPO's range."),
+    "gradient_steps": Family("Those of an update, where target_kl may cut it short."),
     "behaviour_gap": Family("Mean |log π/μ| between learner and actor before an update; 0 at lag 0."),
     "explained_variance": Family("The share of the returns' variance that a value head explains.", "head"),
     "q_value": Family("The mean value of the replayed actions."),
@@ -34,7 +41,7 @@ FAMILIES = {
     "replay_steps": Family("Transitions in replay."),
     "epsilon": Family("Exploration in the environment that explores most."),
     "gradient_norm": Family("The gradient's norm before clipping."),
-    "statistic": Family("Each other statistic that an algorithm of your own reports.", "name"),
+    "statistic": Family("Each other statistic that your own algorithm or a callback reports.", "name"),
     "learning_rate": Family("The learning rate, after its schedule."),
     "policy_lag": Family("Mean updates between the weights that acted and those that learned."),
     "lag_limit": Family("The lag of a lockstep run, or the bound on it in an async one."),
@@ -42,6 +49,7 @@ FAMILIES = {
     "live_actors": Family("Actors that are running."),
     "target_actors": Family("Actors that were asked for."),
     "restarts": Family("Workers replaced after a fault: actor, server or learner.", "role", True),
+    "run_seconds": Family("The time that the run has taken, over all its resumes.", is_counter=True),
     "seconds": Family("Time spent in each phase, summed over the actors or by the learner.", "phase", True),
     "bad_steps": Family("Steps left out for a NaN or infinite observation or reward.", is_counter=True),
     "outlier_rewards": Family(
@@ -62,7 +70,7 @@ _STATISTICS = {
     "q_value",
     "td_error",
 }
-RUN_METRICS = frozenset({"time_s", *FAMILIES} - _STATISTICS)
+RUN_METRICS = frozenset({"time_s", "eval_returns", *FAMILIES} - _STATISTICS)
 
 
 def flattened(record: dict[str, Any]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """What actors send to the learner."""
 
-from collections.abc import Callable, Sequence
+import collections
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import tree
 
 from greenroom.core.config import Config
 from greenroom.core.spec import Arrays, Spec
+
+MOST_INFO_KEYS = 32
 
 
 class Rollout(NamedTuple):
@@ -35,6 +38,7 @@ class Episodes(NamedTuple):
     returns: np.ndarray  # [N, components], unclipped
     lengths: np.ndarray  # [N]
     columns: np.ndarray  # [N]: which of the actor's environments played it
+    infos: Sequence[dict[str, float]] = ()  # The numbers in each one's last info; empty if none had any.
 
 
 class Fragment(NamedTuple):
@@ -47,6 +51,15 @@ class Fragment(NamedTuple):
     episodes: Episodes
     bad_steps: np.ndarray  # [B]: steps voided by a NaN or infinite observation or reward
     seconds: dict[str, float]  # where the actor's time went
+
+
+def mean_info(infos: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each key's mean over the episodes that gave it."""
+    values = collections.defaultdict(list)
+    for info in infos:
+        for key, value in info.items():
+            values[key].append(value)
+    return {key: sum(values[key]) / len(values[key]) for key in list(values)[:MOST_INFO_KEYS]}
 
 
 def blank(spec: Spec, steps: int, width: int, heads: int, memory_size: int) -> Rollout:

@@ -75,6 +75,10 @@ class Leaf:
     def pick(self, nest: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, nest)
 
+    def pick_batch(self, batch: Any) -> np.ndarray:
+        """From the observations of a vector environment."""
+        return np.asarray(self.pick(batch))
+
     def describe(self, role: str) -> str:
         return f"The {role}'s part {self.name!r}" if self.path else f"The {role}"
 
@@ -128,6 +132,56 @@ class Leaf:
             )
 
 
+@dataclass(frozen=True)
+class Entities(Leaf):
+    """A Sequence as a Box [length, 1 + features]. A row is 1 and an element, or else zeros."""
+
+    sequence: spaces.Sequence
+
+    @classmethod
+    def of(cls, leaf: Leaf, length: int) -> Leaf:
+        """Any other leaf is returned as it is."""
+        if not isinstance(leaf.space, spaces.Sequence):
+            return leaf
+        if not all(isinstance(part.space, NUMERIC) for part in leaves(leaf.space.feature_space)):
+            return leaf
+        return cls(
+            leaf.path,
+            spaces.Box(-np.inf, np.inf, (length, 1 + spaces.flatdim(leaf.space.feature_space))),
+            leaf.space,
+        )
+
+    @functools.cached_property
+    def parts(self) -> tuple[Leaf, ...]:
+        return tuple(leaves(self.sequence.feature_space))
+
+    def pick(self, nest: Any) -> np.ndarray:
+        return self._rows(super().pick(nest))
+
+    def pick_batch(self, batch: Any) -> np.ndarray:
+        return np.array([self._rows(elements) for elements in super().pick(batch)])
+
+    def _rows(self, elements: Any) -> np.ndarray:
+        columns = []
+        for part in self.parts:
+            values = np.asarray(
+                part.pick(elements) if self.sequence.stack else [part.pick(one) for one in elements]
+            )
+            values = part.exact(values.reshape(len(values), *part.shape)).reshape(len(values), part.size)
+            if part.is_categorical and not isinstance(part.space, spaces.MultiBinary):
+                places = values - part.start.ravel() + part.choices.cumsum() - part.choices
+                values = (places[..., None] == np.arange(part.choices.sum())).any(axis=1)
+            columns.append(values)
+        if (count := len(columns[0])) > self.shape[0]:
+            raise UsageError(
+                f"{self.describe('observation')} has {count} elements, "
+                f"and max_sequence_length is {self.shape[0]}. Raise it."
+            )
+        rows = np.zeros(self.shape, np.float32)
+        rows[:count, 0], rows[:count, 1:] = 1, np.concatenate(columns, axis=1)
+        return rows
+
+
 def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) -> Iterator[Leaf]:
     """Every leaf in the space's own order, numeric or not, but those at or under an ignored name."""
     here = Leaf(path, space)
@@ -150,15 +204,15 @@ def assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
-def to_json(space: spaces.Space) -> dict[str, Any]:
+def to_json(space: spaces.Space, with_sequences: bool = False) -> dict[str, Any]:
     """A space that is not numeric is only ever ignored, so only its place is kept."""
     if isinstance(space, spaces.Dict):
         return {
             "type": "Dict",
-            "spaces": [[_key_to_json(key), to_json(child)] for key, child in space.items()],
+            "spaces": [[_key_to_json(key), to_json(child, with_sequences)] for key, child in space.items()],
         }
     if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "spaces": [to_json(child) for child in space]}
+        return {"type": "Tuple", "spaces": [to_json(child, with_sequences) for child in space]}
     if isinstance(space, spaces.Box):
         bounds = {"low": _compact(space.low), "high": _compact(space.high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -169,6 +223,8 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiDiscrete", "dtype": str(space.dtype), **arrays}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if with_sequences and isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "space": to_json(space.feature_space), "stack": space.stack}
     return {"type": "Space"}
 
 
@@ -179,6 +235,8 @@ def from_json(description: dict[str, Any]) -> spaces.Space:
         return spaces.Dict([(_key_from_json(key), from_json(child)) for key, child in arguments["spaces"]])
     if kind == "Tuple":
         return spaces.Tuple(map(from_json, arguments["spaces"]))
+    if kind == "Sequence":
+        return spaces.Sequence(from_json(arguments["space"]), stack=arguments["stack"])
     if kind == "Box":
         for bound in ("low", "high"):
             arguments[bound] = np.full(arguments["shape"], arguments[bound], arguments["dtype"])

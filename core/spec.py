@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from greenroom.core import spaces
 from greenroom.core.errors import UsageError, suggest
-from greenroom.core.spaces import Leaf
+from greenroom.core.spaces import Entities, Leaf
 
 Arrays = tuple[np.ndarray, ...]
 Padding = Literal["zeros", "repeat"] | None
@@ -27,6 +27,7 @@ class Spec:
     components: Sequence[str] = ("reward",)
     # Set where an observation is a stack of the last frames: what fills it when an episode starts.
     stack_padding: Padding = None
+    max_sequence_length: int = dataclasses.field(default=32, compare=False)
     # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
     steps_wait: bool = dataclasses.field(default=False, compare=False)
 
@@ -49,7 +50,8 @@ class Spec:
 
     @cached_property
     def observations(self) -> tuple[Leaf, ...]:
-        return tuple(spaces.leaves(self.observation_space, self.ignore_keys))
+        found = spaces.leaves(self.observation_space, self.ignore_keys)
+        return tuple(Entities.of(leaf, self.max_sequence_length) for leaf in found)
 
     @cached_property
     def actions(self) -> tuple[Leaf, ...]:
@@ -67,6 +69,10 @@ class Spec:
     @cached_property
     def continuous_size(self) -> int:
         return sum(leaf.size for leaf in self.actions if not leaf.is_categorical)
+
+    @cached_property
+    def has_sequences(self) -> bool:
+        return any(isinstance(leaf, Entities) for leaf in self.observations)
 
     @property
     def has_images(self) -> bool:
@@ -115,11 +121,17 @@ class Spec:
         arrays = []
         for leaf in self.observations:
             try:
-                values = [leaf.pick(nest) for nest in observations] if leaf.path else observations
+                values = (
+                    [leaf.pick(nest) for nest in observations]
+                    if leaf.path or self.has_sequences
+                    else observations
+                )
                 array = np.array(
                     [np.ravel(value) for value in values] if _is_ragged(leaf, values) else values
                 )
                 array = array if array.dtype.kind in "biuf" else array.astype(float)
+            except UsageError:
+                raise
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
                     f"{leaf.describe('observation')} does not fit {leaf.space}: {error!r}"
@@ -158,12 +170,12 @@ class Spec:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "observation_space": spaces.to_json(self.observation_space),
+            "observation_space": spaces.to_json(self.observation_space, self.has_sequences),
             "action_space": spaces.to_json(self.action_space),
             "ignore_keys": list(self.ignore_keys),
             "components": list(self.components),
             "stack_padding": self.stack_padding,
-        }
+        } | ({"max_sequence_length": self.max_sequence_length} if self.has_sequences else {})
 
     @classmethod
     def from_json(cls, description: dict[str, Any]) -> "Spec":

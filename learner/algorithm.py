@@ -55,6 +55,9 @@ class Loss(NamedTuple):
     terms: Tensors  # Their sum is minimised. Each is a scalar, or [K] with one entry for each head.
     statistics: Tensors  # Reported only, and of the same shapes.
     priorities: tf.Tensor | None = None  # [B], for unrolls that came from replay
+    ends_update: tf.Tensor | None = (
+        None  # If true, this gradient step and the batch's later ones are not taken.
+    )
 
 
 class Step(NamedTuple):

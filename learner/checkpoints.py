@@ -18,7 +18,6 @@ from greenroom.core.spec import Spec
 from greenroom.learner.reward_scale import RewardScale
 
 FORMAT = 2
-KEPT = 2  # The one before stands in for a damaged newest.
 _log = logging.getLogger("greenroom")
 
 
@@ -32,7 +31,8 @@ class Checkpoint(NamedTuple):
     format: int = FORMAT  # of the file that it was read from
 
 
-def write(folder: Path, checkpoint: Checkpoint) -> Path:
+def write(folder: Path, checkpoint: Checkpoint, kept: int = 2) -> Path:
+    """The one before the newest stands in for it if it is damaged."""
     document = {"format": FORMAT} | {
         part: getattr(checkpoint, part) for part in ("config", "spec", "progress")
     }
@@ -55,13 +55,13 @@ def write(folder: Path, checkpoint: Checkpoint) -> Path:
         np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     # Any later one is damaged, or the run would have resumed from it.
     earlier = [other for other in paths_in(folder) if other <= path]
-    for stale in set(paths_in(folder)) - set(earlier[-KEPT:]):
+    for stale in set(paths_in(folder)) - set(earlier[-kept:]):
         stale.unlink()
     return path
 
 
-def read_latest(folder: Path) -> Checkpoint:
-    paths = paths_in(folder)
+def read_latest(folder: Path, only: Path | None = None) -> Checkpoint:
+    paths = [only] if only else paths_in(folder)
     for path in reversed(paths):
         try:
             return read(path)
@@ -70,8 +70,8 @@ def read_latest(folder: Path) -> Checkpoint:
         except PermissionError:
             raise UsageError(f"{path} belongs to another user, who must let you read it.") from None
         except Exception as error:  # Damage to an archive's headers shows as errors of many kinds.
-            _log.warning("%s is damaged (%r); trying the checkpoint before it.", path, error)
-    raise UsageError(f"{folder.parent} has no {'readable ' if paths else ''}checkpoint.")
+            _log.warning("%s is damaged (%r).%s", path, error, " Trying the one before." * (path != paths[0]))
+    raise UsageError(f"{only or folder.parent} has no {'readable ' if paths else ''}checkpoint.")
 
 
 def read(path: Path) -> Checkpoint:

@@ -12,16 +12,18 @@ import tensorflow as tf
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.spaces import MOST_ONE_HOT, Leaf
+from greenroom.core.spaces import MOST_ONE_HOT, Entities, Leaf
 from greenroom.core.spec import Spec
 from greenroom.learner.layers.convolutions import SMALLEST_NATURE_SIDE, convolutions
+from greenroom.learner.layers.entities import EntityEncoder
 from greenroom.learner.layers.normalisers import Moments, RobustObserver
 
 EMBEDDING_SIZE = 64
 
 
 # N observations, scaled for a network, with one tensor for each leaf: vectors [N, size], images
-# [N, height, width, channels], or symbols [N, elements] where there are too many for one-hot coding.
+# [N, height, width, channels], entities [N, length, 1 + features], or symbols [N, elements]
+# where there are too many for one-hot coding.
 Inputs = list[tf.Tensor]
 
 
@@ -36,9 +38,14 @@ class Preprocessor(keras.Layer):
             for index, leaf in enumerate(self.leaves)
             if config.normalize_observations and not leaf.is_categorical and not _is_pixels(leaf)
         ]
-        self.moments = {str(index): Moments(_network_shape(self.leaves[index])[-1]) for index in normalised}
+        self.moments = {
+            str(index): Moments(
+                _network_shape(self.leaves[index])[-1] - isinstance(self.leaves[index], Entities)
+            )
+            for index in normalised
+        }
         # All vectors are observed as one, so that many leaves compile as quickly as few.
-        vectors = [index for index in normalised if not self.leaves[index].image_axes]
+        vectors = [index for index in normalised if len(_network_shape(self.leaves[index])) == 1]
         self._together = [vectors] * bool(vectors) + [[index] for index in normalised if index not in vectors]
 
     def inputs(self, states: Sequence[tf.Tensor]) -> Inputs:
@@ -57,11 +64,13 @@ class Preprocessor(keras.Layer):
             scale = 1 / max(float(leaf.space.high.max()), 1)
             return _arranged(leaf, tf.cast(state, self._pixel_dtype) * scale)
         features = _arranged(leaf, tf.cast(state, tf.float32))
-        return (
-            self.moments[str(index)].estimate.standardise(features)
-            if str(index) in self.moments
-            else features
-        )
+        if str(index) not in self.moments:
+            return features
+        standardise = self.moments[str(index)].estimate.standardise
+        if isinstance(leaf, Entities):
+            is_present = features[..., :1]
+            return tf.concat([is_present, standardise(features[..., 1:]) * is_present], -1)
+        return standardise(features)
 
     def new_observers(self) -> list[RobustObserver]:
         """They hold what only the learner needs, and so are no part of this layer."""
@@ -76,10 +85,13 @@ class Preprocessor(keras.Layer):
             features = tf.concat(
                 [_arranged(self.leaves[i], tf.cast(states[i], tf.float32)) for i in indices], -1
             )
+            valid = tf.reshape(weights, [-1] + [1] * (features.shape.rank - 2))
+            if isinstance(self.leaves[indices[0]], Entities):
+                valid, features = valid * features[..., 0], features[..., 1:]
             observer.observe(
                 [self.moments[str(index)] for index in indices],
                 tf.reshape(features, [-1, features.shape[-1]]),
-                tf.repeat(weights, pixels) if (pixels := math.prod(features.shape[1:-1])) > 1 else weights,
+                tf.reshape(tf.broadcast_to(valid, features.shape[:-1]), [-1]),
             )
 
 
@@ -127,6 +139,8 @@ def _own_encoder(name: str) -> keras.Layer:
 
 
 def _encoder_of(leaf: Leaf) -> keras.Layer:
+    if isinstance(leaf, Entities):
+        return EntityEncoder(leaf.shape[1] - 1)
     if leaf.image_axes:
         return convolutions(_network_shape(leaf), _is_planar(leaf))
     if _is_embedded(leaf):
@@ -150,6 +164,8 @@ def _is_embedded(leaf: Leaf) -> bool:
 
 
 def _network_shape(leaf: Leaf) -> tuple[int, ...]:
+    if isinstance(leaf, Entities):
+        return leaf.shape
     if leaf.image_axes:
         height, width = (leaf.shape[axis] for axis in leaf.image_axes)
         return height, width, leaf.size // (height * width)

@@ -49,7 +49,7 @@ class Learner:
         self.reward_scale = RewardScale(self.algorithm.heads.count)
         self.config, self._settings = config, self.algorithm.settings.numbers(config)
         self._seed = np.random.SeedSequence(config.seed).generate_state(1)[0] >> 8
-        self.compile_seconds = 0.0
+        self._as_built, self.compile_seconds = config.to_dict("json"), 0.0
 
         sizes = (
             config.num_envs,
@@ -62,15 +62,15 @@ class Learner:
         self._shapes = is_reusable and repr(
             (config.algo, config.precision, self.device, spec.to_json(), sizes)
         )
-        self.program = programs.find(self._shapes, config.to_dict("json")) or programs.Program()
+        self.program = programs.find(self._shapes, self._as_built) or programs.Program()
 
     def configure(self, config: Config) -> None:
         """Takes other numbers for the updates that follow."""
-        before, after = self.config.to_dict("json"), config.to_dict("json")
+        after = config.to_dict("json")
         settings = self.algorithm.settings.numbers(config)
         reshaped = {name for name, _ in _shapes(settings).items() ^ _shapes(self._settings).items()}
         for name in sorted(self.constants | reshaped):
-            if before.get(name) != after.get(name):
+            if self._as_built.get(name) != after.get(name):
                 raise UsageError(
                     f"{name} cannot change so in a live run: it is built into the compiled update."
                 )
@@ -207,11 +207,11 @@ class Learner:
     def _compile(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
         began, program = time.perf_counter(), self.program
         results = program.compile(run, self.variables, first, _suits_xla(self.spec, self.device))
-        settings = self.config.to_dict("json")
-        program.constants = {name: settings.get(name) for name in self.constants}
+        program.constants = {name: self._as_built.get(name) for name in self.constants}
         program.metric_names = self._update.metric_names
         if self._shapes:
             programs.keep(self._shapes, program)
+        self.configure(self.config)  # Only the trace shows all that is constant.
         self.compile_seconds = time.perf_counter() - began
         return results
 
@@ -228,7 +228,9 @@ def _choose_device(config: Config) -> str:
 
 def _suits_xla(spec: Spec, device: str) -> bool:
     """On the CPU, oneDNN convolves twice as fast. And each leaf costs XLA's compiler 0.15 s and 8 MB."""
-    return len(spec.observations) + len(spec.actions) <= MOST_LEAVES_FOR_XLA and not (device == "CPU" and spec.has_images)
+    return len(spec.observations) + len(spec.actions) <= MOST_LEAVES_FOR_XLA and not (
+        device == "CPU" and spec.has_images
+    )
 
 
 def _shapes(numbers: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:

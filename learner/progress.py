@@ -1,20 +1,28 @@
 """A run's counters and its last episodes: what decides when it stops and which policy was best."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Fragment
+from greenroom.core.messages import Weights
+from greenroom.core.rollout import MOST_INFO_KEYS, Fragment, mean_info
 from greenroom.core.spec import Spec
 from greenroom.learner.best_policy import BestPolicy
 from greenroom.learner.checkpoints import Checkpoint
 
 WINDOW = 100
-Outcome = Literal["steps", "return", "stopped"]
+Outcome = Literal["steps", "return", "time", "stopped"]
+MOST_BYTES_AWAITING_EVALUATION = 2**28
+
+
+class Snapshot(NamedTuple):
+    weights: Weights
+    env_steps: int
 
 
 @dataclasses.dataclass
@@ -40,18 +48,21 @@ class Progress:
         # That is NaN where its return holds an outlier, and -1 where it was played before this start.
         window = np.reshape(saved.pop("window", []), (-1, len(spec.components) + 1))
         self._window = np.column_stack([window, np.full(len(window), -1)])
-        self.counters = Counters(**saved)
+        self._infos = collections.deque[dict[str, float]](saved.pop("infos", []), WINDOW)
+        self._info_keys = set(mean_info(self._infos))
+        self.counters = Counters(**{name: saved[name] for name in saved.keys() & Counters.__annotations__})
         self.counters.starts += 1
         self._first_version = self.counters.updates
         self._with_outlier: set[tuple[int, int]] = set()  # The actor and column of each such open episode.
+        self._first_steps = self._steps_at_snapshot = self.counters.env_steps
+        self.snapshots: collections.deque[Snapshot] = collections.deque()  # Due for evaluation.
+        self._config = config
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        if config.reward_weights != self._config.reward_weights:  # The record was for another return.
+            self.best.score = self.best.vector = None
         self._config, self._component_weights = config, Heads(config, self._spec).component_weights
-
-    def forget_scores(self) -> None:
-        """For a changed task, on which they would mean nothing."""
-        self._window, self.best.score, self.best.vector = self._window[:0], None, None
 
     def add(self, fragments: Sequence[Fragment], outliers: Sequence[np.ndarray]) -> None:
         """`outliers` counts, for each column of each fragment, the rewards that are not yet believed."""
@@ -64,6 +75,22 @@ class Progress:
             self._judge()
         if counters.env_steps >= self._config.steps:
             self.outcome = self.outcome or "steps"
+        elif self._first_steps < (self._config.stop_at_steps or 0) <= counters.env_steps:
+            self.outcome = self.outcome or "stopped"
+
+    def note_weights(self, weights: Weights) -> None:
+        """Takes those that the last batch has led to."""
+        self.best.remember(weights.version, weights.vector)
+        steps, period = self.counters.env_steps, self._config.eval_steps
+        if period and steps // period > self._steps_at_snapshot // period:
+            self._steps_at_snapshot = steps
+            self.snapshots.append(Snapshot(weights, steps))
+            if len(self.snapshots) > max(MOST_BYTES_AWAITING_EVALUATION // weights.vector.nbytes, 1):
+                self.snapshots.popleft()
+
+    def note_evaluation(self, score: float, weights: Weights) -> None:
+        if self._config.best_by == "evaluation":
+            self.best.offer(score, weights.vector)
 
     def metrics(self) -> dict[str, Any]:
         *returns, length = self._window[:, :-1].mean(axis=0).tolist() if len(self._window) else [None]
@@ -74,14 +101,19 @@ class Progress:
             "return_best": self.best.score,
             "return_component": dict(zip(self._spec.components, returns, strict=False)),
             "episode_length": length,
+            "episode_info": mean_info(self._infos),
         }
 
     def to_json(self) -> dict[str, Any]:
         window = self._window[~np.isnan(self._window[:, -1]), :-1]
-        return dataclasses.asdict(self.counters) | {"window": window.tolist(), "best_return": self.best.score}
+        return dataclasses.asdict(self.counters) | {
+            "window": window.tolist(),
+            "infos": list(self._infos),
+            "best_return": self.best.score,
+        }
 
     def _add_episodes(self, fragment: Fragment, outliers: np.ndarray) -> None:
-        returns, lengths, columns = fragment.episodes[:3]
+        returns, lengths, columns, infos = fragment.episodes
         versions = np.maximum(
             fragment.version - lengths // (2 * self._config.unroll_length), self._first_version
         )
@@ -91,6 +123,11 @@ class Progress:
             ended = [(fragment.actor, column) for column in columns.tolist()]
             versions = np.where([place in fresh | self._with_outlier for place in ended], np.nan, versions)
             self._with_outlier = self._with_outlier.difference(ended) | fresh
+        for info in (infos or [{}] * min(len(lengths), WINDOW))[-WINDOW:] if infos or self._info_keys else ():
+            self._info_keys.update(
+                [key for key in info if key not in self._info_keys][: MOST_INFO_KEYS - len(self._info_keys)]
+            )
+            self._infos.append({key: value for key, value in info.items() if key in self._info_keys})
         if len(lengths):
             self.counters.episodes += len(lengths)
             rows = np.column_stack([returns, lengths, versions])
@@ -102,7 +139,10 @@ class Progress:
             return
         # A few lucky first episodes must not set a record that a full window can never beat.
         score = self._return_mean(believed) if len(self._window) == WINDOW else None
-        self.best.judge(score, np.sort(believed[:, -1])[(len(believed) - 1) // 2])
+        self.best.judge(
+            score if self._config.best_by == "training" else None,
+            np.sort(believed[:, -1])[(len(believed) - 1) // 2],
+        )
         target = self._config.stop_at_return
         if score is not None and target is not None and score >= target:
             self.outcome = self.outcome or "return"

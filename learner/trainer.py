@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 import numpy as np
 
 from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
 from greenroom.core.messages import Example, Graph, Publish, Weights
 from greenroom.core.rollout import Fragment
 from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.progress import Outcome, Progress
+from greenroom.learner.progress import Outcome, Progress, Snapshot
 from greenroom.learner.sources.base import Batch, Source
 from greenroom.learner.sources.intake import Intake
 from greenroom.learner.tally import Pace, Tally
@@ -103,8 +104,8 @@ class Trainer:
         return not self._progress.outcome
 
     @_in_turn
-    def stop(self) -> None:
-        self._progress.outcome = self._progress.outcome or "stopped"
+    def stop(self, outcome: Outcome = "stopped") -> None:
+        self._progress.outcome = self._progress.outcome or outcome
 
     def outcome(self) -> Outcome | None:
         """Why training is over, if it is. It is asked often, so it waits for no update on another thread."""
@@ -113,13 +114,25 @@ class Trainer:
         return self._progress.outcome
 
     @_in_turn
-    def configure(self, config: Config) -> None:
-        self._learner.configure(config)
+    def configure(self, config: Config) -> str | None:
+        """Returns why it cannot, if so, which is no fault of the learner's."""
+        try:
+            self._learner.configure(config)
+        except UsageError as refusal:
+            return str(refusal)
         self._progress.configure(config)
+        return None
 
     @_in_turn
-    def weights(self) -> Weights:
-        return self._weights()
+    def take_snapshot(self, or_newest: bool) -> Snapshot | None:
+        """The next weights that are due for evaluation by steps."""
+        if self._progress.snapshots:
+            return self._progress.snapshots.popleft()
+        return Snapshot(self.weights(), self._counters.env_steps) if or_newest else None
+
+    @_in_turn
+    def note_evaluation(self, score: float, weights: Weights) -> None:
+        self._progress.note_evaluation(score, weights)
 
     @_in_turn
     def report(self) -> tuple[dict[str, Any], Pace]:
@@ -166,7 +179,7 @@ class Trainer:
             has_new_weights = True
         requests = self._intake.take_requests(self._learner.config.steps, counters.env_steps)
         if not progress.outcome and (requests or has_new_weights):
-            self._publish(self._weights() if has_new_weights else None, requests)
+            self._publish(self.weights() if has_new_weights else None, requests)
 
     def _train(self, batch: Batch) -> None:
         counters, learner = self._counters, self._learner
@@ -178,10 +191,10 @@ class Trainer:
             self._source.finish_batch(result.priorities if result else None)
             counters.updates += 1
             counters.skipped_updates += result is None
-            self._progress.best.remember(counters.updates, learner.vector)
             self._tally.note_update(result.metrics if result else None)
         self._progress.add(batch.arrivals, outliers)
+        self._progress.note_weights(self.weights())
 
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
         epsilon = schedules.epsilon(self._learner.config, self._counters.env_steps)
         return Weights(self._counters.updates, self._learner.vector, epsilon)

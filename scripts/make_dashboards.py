@@ -82,6 +82,7 @@ def learning() -> dict[str, list[Panel]]:
             ),
             gauge_graph("Return by component", "return_component", "component"),
             gauge_graph("Episode length", "episode_length"),
+            gauge_graph("Episode info", "episode_info", "key"),
         ],
         "Losses": [
             gauge_graph("Loss terms", "loss", "term", 'term!~"value/.*"'),

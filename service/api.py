@@ -13,7 +13,7 @@ from greenroom.core.config import Config, canonical
 from greenroom.core.errors import UsageError
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.run import jobs, trust
+from greenroom.run import clock, jobs, trust
 from greenroom.run.supervisor import Supervisor
 from greenroom.storage.metrics_file import Snapshot
 from greenroom.storage.mirror import Mirror
@@ -23,7 +23,7 @@ from greenroom.storage.run_folder import RunFolder
 @dataclasses.dataclass
 class Result:
     run_dir: Path
-    outcome: str  # "steps", "return" or "stopped"
+    outcome: str  # "steps", "return", "time" or "stopped"
     _read_history: Callable[[], list[dict[str, Any]]] = dataclasses.field(repr=False, compare=False)
 
     @functools.cached_property
@@ -41,7 +41,7 @@ def train(env: Any = None, *, config: str | Path | None = None, **overrides: Any
 
     Keywords are the settings of docs/configuration.md, and win over the `config` file.
     """
-    given = _given(env, config, overrides)
+    began, given = clock.start(), given_settings(env, config, overrides)
     job = jobs.new(given)
     settings = job.config
     mirror = Mirror(settings.mirror) if settings.mirror else None
@@ -54,10 +54,10 @@ def train(env: Any = None, *, config: str | Path | None = None, **overrides: Any
         if mirror and is_mirrored:
             mirror.download(folder)
         if not folder.holds_run():
-            return _supervise(job, folder, None, mirror)
+            return _supervise(job, folder, None, mirror, began)
         if not settings.auto_resume:
             raise UsageError(f"{folder.path} already holds a run. Resume it, or choose another run_dir.")
-        return _go_on(folder, given, mirror)
+        return _go_on(folder, given, mirror, began)
 
 
 def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: Any) -> Result:
@@ -65,24 +65,28 @@ def resume(run_dir: str | Path, *, into: str | Path | None = None, **overrides: 
 
     `run_dir` may be the URL of a mirror, which is first copied `into` a folder, by default under runs/.
     """
-    given = canonical(overrides)
+    began, given = clock.start(), canonical(overrides)
     mirror = Mirror(str(run_dir)) if "://" in str(run_dir) else None
     if mirror and not mirror.holds_run():
         raise UsageError(f"{run_dir} holds no run.")
     folder = RunFolder(into or Path("runs", Path(run_dir).name)) if mirror else RunFolder.existing(run_dir)
+    if folder.chosen_checkpoint:
+        raise UsageError(
+            "resume goes on from a folder's latest checkpoint. To start from another, use --init-from."
+        )
     with folder.locked():
         if mirror:
             mirror.download(folder)
             given.setdefault("mirror", mirror.url)
-        return _go_on(folder, given, mirror)
+        return _go_on(folder, given, mirror, began)
 
 
 def resolve_config(env: Any = None, *, config: str | Path | None = None, **overrides: Any) -> Config:
     """The settings that `train` would use with the same arguments."""
-    return jobs.new(_given(env, config, overrides)).config
+    return jobs.new(given_settings(env, config, overrides)).config
 
 
-def _given(env: Any, file: str | Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
+def given_settings(env: Any, file: str | Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
     from_file = canonical(yaml_files.read_mapping(Path(file))) if file else {}
     given = canonical(overrides | ({} if env is None else {"env": env}))
     if (
@@ -96,7 +100,7 @@ def _given(env: Any, file: str | Path | None, overrides: dict[str, Any]) -> dict
     return from_file | given
 
 
-def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None) -> Result:
+def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None, began: float) -> Result:
     checkpoint = folder.latest_checkpoint()
     job, checkpoint = jobs.resumed(checkpoint, folder.read_config(checkpoint.format), given)
     config, done = job.config, checkpoint.progress["env_steps"]
@@ -111,12 +115,17 @@ def _go_on(folder: RunFolder, given: dict[str, Any], mirror: Mirror | None) -> R
             f"The folder's mirror, {mirror.url}, does not hold this run. Name a mirror with --mirror, "
             "or go on without one by --mirror ''."
         )
-    return _supervise(job, folder, checkpoint, mirror)
+    return _supervise(
+        job._replace(env_calls=folder.read_env_calls(checkpoint)), folder, checkpoint, mirror, began
+    )
 
 
-def _supervise(job: Job, folder: RunFolder, checkpoint: Checkpoint | None, mirror: Mirror | None) -> Result:
+def _supervise(
+    job: Job, folder: RunFolder, checkpoint: Checkpoint | None, mirror: Mirror | None, began: float
+) -> Result:
+    callbacks = jobs.callbacks(job.config)
     trust.remember(job.config)
     if mirror:
         mirror.claim(folder)
-    outcome = Supervisor(job, folder, mirror).run(checkpoint)
+    outcome = Supervisor(job, folder, mirror, callbacks, began).run(checkpoint)
     return Result(folder.path, outcome, Snapshot(folder.metrics))

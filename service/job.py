@@ -6,6 +6,7 @@ import numpy as np
 
 from greenroom.actors.envs.registry import Recipe
 from greenroom.core.config import Config
+from greenroom.core.messages import EnvCall
 from greenroom.core.spec import Spec
 
 
@@ -13,10 +14,12 @@ class Job(NamedTuple):
     config: Config
     spec: Spec
     recipe: Recipe | None  # None where all experience comes from outside, over gRPC
+    env_calls: tuple[EnvCall, ...] = ()
     # Only for the learner: its threads, the user's algorithm and encoder pickled, and init_from's weights.
     learner_threads: int = 0
     learner_code: bytes | None = None
     initial_weights: np.ndarray | None = None
+    code_is_fixed: bool = False  # Within a search, so that the user's own code need not be compiled again.
 
     def for_actors(self) -> "Job":
-        return Job(self.config, self.spec, self.recipe)
+        return Job(self.config, self.spec, self.recipe, self.env_calls)

@@ -88,6 +88,9 @@ class TradeOff(Tiny):
     def earn(self, action):
         return np.eye(2)[action]
 
+    def info(self):
+        return {"is_success": True}
+
 
 @registered
 class Matching(Tiny):

@@ -2,16 +2,19 @@
 
 import abc
 import contextlib
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from greenroom.actors.envs import info as final_info
 from greenroom.actors.rollouts.unrolls import Step
 from greenroom.core import masks
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, suggest
+from greenroom.core.messages import EnvCall
 from greenroom.core.spec import MASK_KEYS, Arrays, Padding, Spec
 
 MASK_METHOD = "action_masks"
@@ -35,6 +38,16 @@ class Environments(abc.ABC):
     @abc.abstractmethod
     def step(self, env_actions: Sequence[np.ndarray]) -> Step: ...
 
+    def call(self, call: EnvCall) -> list[Any]:
+        return [
+            method(*copy.deepcopy(call.args), **copy.deepcopy(call.kwargs))
+            for method in self.methods(call.method)
+        ]
+
+    @abc.abstractmethod
+    def methods(self, name: str) -> list[Callable[..., Any]]:
+        """Each environment's method of that name, or the batch's own."""
+
     @abc.abstractmethod
     def render(self) -> tuple[Any, float]:
         """A picture of the first environment, and how many make a second."""
@@ -52,8 +65,7 @@ class Separate(Environments):
         self.spec = _spec(first, *spaces, config=config, padding=padding)
         self.count = len(envs)
         self.members, self._seed, self._reward_keys = envs, seed, config.reward_keys
-        has_method = self.spec.mask_size and first.has_wrapper_attr(MASK_METHOD)
-        self._mask_methods = [env.get_wrapper_attr(MASK_METHOD) for env in envs] if has_method else []
+        self._mask_methods = self.methods(MASK_METHOD) if self.spec.mask_size else []
         self._ended = [False] * self.count
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
@@ -106,7 +118,23 @@ class Separate(Environments):
             infos.append(info)
         ended = terminated | truncated
         self._ended = ended.tolist()
-        return Step(*self._observe(observations, infos, terminated), rewards, terminated, ended)
+        numbers = [
+            final_info.numbers(info) for info, is_last in zip(infos, self._ended, strict=True) if is_last
+        ]
+        return Step(
+            *self._observe(observations, infos, terminated),
+            rewards,
+            terminated,
+            ended,
+            numbers if any(numbers) else (),
+        )
+
+    def methods(self, name: str) -> list[Callable[..., Any]]:
+        return (
+            [env.get_wrapper_attr(name) for env in self.members]
+            if self.members[0].has_wrapper_attr(name)
+            else []
+        )
 
     def _observe(
         self, observations: Sequence[Any], infos: Sequence[Any], terminated: np.ndarray
@@ -143,7 +171,7 @@ class Vectorised(Environments):
         )
         self.count = env.num_envs
         self._env, self._seed, self._reward_keys = env, seed, config.reward_keys
-        self._mask_method = getattr(env, MASK_METHOD, None) or getattr(env.unwrapped, MASK_METHOD, None)
+        self._mask_methods = self.methods(MASK_METHOD)
         self._ended = np.zeros(self.count, bool)
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
@@ -161,20 +189,33 @@ class Vectorised(Environments):
         self.after_step(self.count - self._ended.tobytes().count(1))
         self._ended = np.logical_or(terminated, truncated)
         states, legal = self._observe(observations, info, terminated)
-        return Step(states, legal, rewards.reshape(self.count, -1), terminated, self._ended)
+        numbers = final_info.numbers_by_column(info, self._ended) if info and self._ended.any() else ()
+        return Step(
+            states,
+            legal,
+            rewards.reshape(self.count, -1),
+            terminated,
+            self._ended,
+            numbers if any(numbers) else (),
+        )
+
+    def methods(self, name: str) -> list[Callable[..., Any]]:
+        for holder in (self._env, self._env.unwrapped):
+            if hasattr(holder, name):
+                return [getattr(holder, name)]
+        members = getattr(self._env.unwrapped, "envs", ())  # Those of a SyncVectorEnv.
+        return [env.get_wrapper_attr(name) for env in members if env.has_wrapper_attr(name)]
 
     def _observe(
         self, observations: Any, info: Any, terminated: np.ndarray
     ) -> tuple[Arrays, np.ndarray | None]:
         spec, batch = self.spec, (self.count,)
-        states = tuple(
-            [leaf.exact(np.asarray(leaf.pick(observations)), terminated) for leaf in spec.observations]
-        )
-        if not (spec.mask_size and (info or self._mask_method or spec.mask_leaves)):
+        states = tuple([leaf.exact(leaf.pick_batch(observations), terminated) for leaf in spec.observations])
+        if not (spec.mask_size and (info or self._mask_methods or spec.mask_leaves)):
             return states, None
         given = [masks.within(spec, observations, batch)]
-        if self._mask_method:
-            given.append(masks.flatten(spec, np.asarray(self._mask_method()), batch))
+        if self._mask_methods:
+            given.append(masks.flatten(spec, np.array([method() for method in self._mask_methods]), batch))
         for key in MASK_KEYS:
             if info and key in info:  # Gymnasium flags the environments that gave a key, under _key.
                 given.append(
@@ -197,7 +238,7 @@ def _spec(env: Any, *spaces: Any, config: Config, padding: Padding) -> Spec:
     components = config.reward_keys or (
         tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",)
     )
-    return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding)
+    return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding, config.max_sequence_length)
 
 
 def _components(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:

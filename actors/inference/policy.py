@@ -1,57 +1,144 @@
 """A trained policy, for use in the caller's own loop."""
 
-from typing import Any
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import draw_noise
 from greenroom.core import masks
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import ActingOutputs, Graph, Weights
-from greenroom.core.spec import Spec
+from greenroom.core.spec import Arrays, Spec
+
+FORCING_NOISE = 1e4  # More than any log-probability but that of an illegal option.
+MOST_NOISE_IN_A_CALL = 2**22
+
+
+class Seen(NamedTuple):
+    states: Arrays
+    legal: np.ndarray
+    is_batch: bool
 
 
 class Policy:
-    """Takes one raw observation at a time. With memory, call `reset` at the start of each episode."""
+    """Takes raw observations, one or a batch. With memory, call `reset` at the start of each episode."""
 
     def __init__(
         self, spec: Spec, graphs: dict[str, Graph], weights: Weights, seed: int | None = None
     ) -> None:
         self.spec, self.graphs, self.weights = spec, graphs, weights
-        self._runtimes = {name: runtime.start(graph) for name, graph in graphs.items()}
-        for started in self._runtimes.values():
-            started.load(weights.vector)
-        self._random = np.random.default_rng(seed)
-        self._all_legal = np.ones((1, spec.mask_size), bool)
-        self.reset()
+        self._runtimes: dict[str, runtime.Runtime] = {}
+        self._random, self._is_seeded = np.random.default_rng(seed), seed is not None
+        self._memory: np.ndarray | None = None
 
-    def reset(self) -> None:
-        """Forgets the episode so far."""
-        self._memory = np.zeros((1, self.graphs["act"].memory_size), np.float32)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runtimes": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._is_seeded:  # Or every process of a pool would sample the same actions.
+            self._random = np.random.default_rng()
+
+    def reset(self, rows: Any = None) -> None:
+        """Forgets the episode so far, or in a batch those of some rows, given as flags or indices."""
+        if rows is None or self._memory is None:
+            self._memory = None
+        else:
+            self._memory[rows] = 0
 
     def act(self, observation: Any, action_mask: Any = None, *, greedy: bool = True) -> Any:
-        """The action, ready for `env.step`. Pass the environment's mask, unless the observation holds it."""
-        given = None if action_mask is None else masks.flatten(self.spec, action_mask)
-        legal = masks.combined(given, masks.within(self.spec, observation))
-        if legal is not None and self.spec.without_choice(legal):
-            raise UsageError("The action_mask allows no action.")
-        decided = ActingOutputs.of(self._call("act", observation, legal, greedy))
-        self._memory = decided.memory
-        return self.spec.split_actions(decided.env_actions)[0]
+        """The action, ready for `env.step`; for a batch, the actions as a vector environment takes them.
+
+        Pass the environment's mask, unless the observation holds it.
+        """
+        seen = self._read(observation, action_mask)
+        noise = draw_noise(self.spec, (len(seen.legal),), None if greedy else self._random)
+        decided = ActingOutputs.of(self._run("act", seen, noise, greedy))
+        self._memory = decided.memory if decided.memory.size else None
+        actions = decided.env_actions
+        return self.spec.nest_action(actions) if seen.is_batch else self.spec.split_actions(actions)[0]
 
     def value(self, observation: Any) -> np.ndarray:
-        """Each head's expected discounted return, [K]. It leaves memory alone, so call it before `act`."""
-        if "value" not in self._runtimes:
+        """Each head's expected discounted return, [K] or [N, K]. With memory, call it before `act`."""
+        if "value" not in self.graphs:
             raise UsageError("This policy's algorithm learns no state values.")
-        return self._call("value", observation, None, greedy=True)[0][0]
+        seen = self._read(observation, None, needs_action=False)
+        (values,) = self._run("value", seen, draw_noise(self.spec, (len(seen.legal),), None), greedy=True)
+        return values if seen.is_batch else values[0]
 
-    def _call(self, graph: str, observation: Any, legal: np.ndarray | None, greedy: bool) -> list[np.ndarray]:
-        states = self.spec.flatten_observations([observation])
+    def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """Those with which `act(greedy=False)` takes each option, [n] or [N, n]. It leaves memory alone."""
+        if len(self.spec.actions) > 1 or not isinstance(self.spec.actions[0].space, Discrete):
+            raise UsageError(f"probabilities needs one Discrete action, not {self.spec.action_space}.")
+        seen, count = self._read(observation, action_mask), self.spec.mask_size
+        probabilities, pairs = np.zeros(seen.legal.shape), np.argwhere(seen.legal)
+        # The graph gives the probability of the option that it takes, so noise makes it take each in turn.
+        for part in np.array_split(pairs, -(-len(pairs) * count // MOST_NOISE_IN_A_CALL)):
+            rows, options = part.T
+            noise = np.float32(FORCING_NOISE) * (options[:, None] == np.arange(count))
+            decided = ActingOutputs.of(self._run("probabilities", seen, noise, False, rows))
+            probabilities[rows, options] = np.exp(decided.log_probs) * (decided.samples[0] == options)
+        return probabilities if seen.is_batch else probabilities[0]
+
+    def _run(
+        self, use: str, seen: Seen, noise: np.ndarray, greedy: bool, rows: Any = slice(None)
+    ) -> list[np.ndarray]:
+        if use not in self._runtimes:  # Each use has its own, since LiteRT is slow to change its batch size.
+            self._runtimes[use] = runtime.start(self.graphs.get(use, self.graphs["act"]))
+            self._runtimes[use].load(self.weights.vector)
+        memory = self._memory
+        if memory is None:
+            memory = np.zeros((len(seen.legal), self.graphs["act"].memory_size), np.float32)
+        elif len(memory) != len(seen.legal):
+            raise UsageError(
+                f"The policy remembers {len(memory)} episode(s), and got {len(seen.legal)}. Call reset()."
+            )
+        epsilon = np.full((len(noise), 1), 0 if greedy else self.weights.epsilon, np.float32)
+        return self._runtimes[use](
+            *[state[rows] for state in seen.states], memory[rows], seen.legal[rows], noise, epsilon
+        )
+
+    def _read(self, observation: Any, action_mask: Any, needs_action: bool = True) -> Seen:
+        spec, each = self.spec, self._each(observation)
+        observations = [observation] if each is None else each
+        states, count = spec.flatten_observations(observations), len(observations)
         if not all(np.isfinite(state).all() for state in states):
             raise UsageError("The observation holds NaN or infinity.")
-        noise = draw_noise(self.spec, (1,), None if greedy else self._random)
-        epsilon = np.full((1, 1), 0 if greedy else self.weights.epsilon, np.float32)
-        return self._runtimes[graph](
-            *states, self._memory, self._all_legal if legal is None else legal[None], noise, epsilon
+        legal = np.ones((count, spec.mask_size), bool)
+        if action_mask is not None:
+            legal &= masks.flatten(spec, action_mask, () if each is None else (count,))
+        for row, one in enumerate(observations if spec.mask_leaves else ()):
+            legal[row] &= masks.within(spec, one)
+        if (
+            needs_action
+            and (action_mask is not None or spec.mask_leaves)
+            and spec.without_choice(legal).any()
+        ):
+            raise UsageError("The action_mask allows no action.")
+        return Seen(states, legal, each is not None)
+
+    def _each(self, observation: Any) -> list[Any] | None:
+        """The observations of a batch, which is a list of them or has a leading axis. None if it is one."""
+        leaves = self.spec.observations
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            extra_axes = {np.ndim(leaf.pick(observation)) - len(leaf.shape) for leaf in leaves}
+            if max(extra_axes) <= 0 or (isinstance(observation, Mapping | tuple) and extra_axes != {1}):
+                return None
+            if leaves[0].path and not isinstance(observation, list):
+                return [_row(observation, row) for row in range(len(leaves[0].pick(observation)))]
+        return (
+            list(observation)
+            if isinstance(observation, list | tuple | np.ndarray) and len(observation)
+            else None
         )
+
+
+def _row(nest: Any, row: int) -> Any:
+    if isinstance(nest, Mapping):
+        return {key: _row(part, row) for key, part in nest.items()}
+    is_nest = isinstance(nest, tuple) and not isinstance(nest[0], str)
+    return tuple(_row(part, row) for part in nest) if is_nest else nest[row]

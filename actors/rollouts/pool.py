@@ -106,7 +106,7 @@ class Pool:
         return self._fragment(
             join([_cut(piece) for piece in pieces]),
             min(piece.unroll.version for piece in pieces),
-            Episodes(*map(np.concatenate, zip(*episodes, strict=True))),
+            Episodes._make([*map(np.concatenate, zip(*(some[:3] for some in episodes), strict=True)), ()]),
         )
 
     def _drop(self, pieces: list[Piece]) -> None:
@@ -138,4 +138,4 @@ def _places(pieces: list[Piece], ahead: int) -> list[tuple] | None:
 
 
 def _none_of(episodes: Episodes) -> Episodes:
-    return Episodes(*(array[:0] for array in episodes))
+    return Episodes(episodes.returns[:0], episodes.lengths[:0], episodes.columns[:0])

@@ -1,6 +1,7 @@
 """Records the steps of environments that step together, here or elsewhere, and packs them into rollouts."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     rewards: np.ndarray  # [B, components]
     terminated: np.ndarray
     ended: np.ndarray  # terminated or truncated
+    infos: Sequence[dict[str, float]] = ()  # For each that ended, or for none.
 
 
 class Unroller:
@@ -49,6 +51,8 @@ class Unroller:
         self._rewards[t], self._terminated[t] = step.rewards, step.terminated
         if self._frames and self._ended[t].any():
             self._restacked[t] = self._frames.are_new(self.states[0], step.states[0], self._ended[t])
+        if step.infos:
+            self._infos[t] = step.infos
         self.time += 1
         self._record_state(step)
         if self.memory.size:
@@ -65,6 +69,11 @@ class Unroller:
         voided = played & _voided(self._unreadable, self._rewards)
         rewards = np.where(np.isfinite(self._rewards) & played[..., None], self._rewards, 0)
         episodes = self._episodes.add(rewards, played, self._ended[1:])
+        if self._infos:
+            by_time = [
+                self._infos.get(t) or [{}] * count for t, count in enumerate(self._ended[1:].sum(axis=1))
+            ]
+            episodes = episodes._replace(infos=[info for infos in by_time for info in infos])
         store_rewards(rollout, rewards, self._config)
         rollout.discounts[:], rollout.weights[:] = ~self._terminated, played & ~voided
         if self._frames:
@@ -77,6 +86,7 @@ class Unroller:
     def _begin(self, latest: Step) -> None:
         steps = self._config.unroll_length
         self.time = 0
+        self._infos: dict[int, Sequence[dict[str, float]]] = {}
         self._rollout = blank(self._spec, steps, self.width, self._heads, self.memory.shape[1])
         self._rollout.memory[0] = self.memory
         self._rewards = np.zeros((steps, self.width, len(self._spec.components)))

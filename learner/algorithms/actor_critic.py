@@ -160,7 +160,10 @@ class ActorCritic(Algorithm):
             lambda steps: losses.masked_mean(steps, rollout.weights),
             (terms, statistics | {"entropy": entropy}),
         )
-        return Loss(terms | auxiliary, statistics)
+        return Loss(terms | auxiliary, statistics, ends_update=self.ends_update(statistics))
+
+    def ends_update(self, statistics: Tensors) -> tf.Tensor | None:
+        return None
 
     def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tensors]:
         """The log-probability and entropy of each step, the values of each state, and auxiliary losses."""

@@ -24,6 +24,7 @@ from greenroom.learner.deferred import (
     tf,
 )
 
+KL_TOLERANCE = 1.5  # As in Stable-Baselines3, so that a target carries over.
 BY_SPACES = (
     when(actions="discrete").use(num_envs=32, unroll_length=64, epochs=4, minibatches=4, learning_rate=1e-3),
     when(actions="discrete").use(entropy_cost=0.01, entropy_schedule="linear"),
@@ -60,6 +61,9 @@ class PPO(ActorCritic):
             0.2, "The bound on the change of a probability ratio.", group="PPO", schedule="clip_schedule"
         )
         clip_schedule: Schedule = setting("constant", "How it falls to 0 over --steps.", group="PPO")
+        target_kl: Positive | None = setting(
+            None, "End an update's epochs once the KL passes 1.5 times this.", group="PPO"
+        )
 
     presets = [*BY_SPACES, *BY_ENVIRONMENT]
 
@@ -72,3 +76,7 @@ class PPO(ActorCritic):
             rollout.weights,
         )
         return loss, {"kl": extra.approx_kl, "clipped_fraction": extra.clipped}
+
+    def ends_update(self, statistics: Tensors) -> tf.Tensor | None:
+        target = self.settings.target_kl
+        return None if target is None else statistics["kl"] > KL_TOLERANCE * target

@@ -33,6 +33,8 @@ def check_targets(targets: Tensors, rollout: Rollout) -> None:
 def check_loss(loss: Loss, rollout: Rollout, replays: bool) -> None:
     if not (isinstance(loss, Loss) and loss.terms):
         raise UsageError("`loss` must return a Loss with at least one term.")
+    if replays and loss.ends_update is not None:
+        raise UsageError("With replay, every unroll needs its priority, so `ends_update` cannot be used.")
     width = rollout.weights.shape[1]
     if replays and (loss.priorities is None or loss.priorities.shape != [width]):
         raise UsageError(f"With replay, `loss` must return a priority for each unroll, of shape ({width},).")

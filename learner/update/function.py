@@ -85,9 +85,7 @@ class Update:
     def _descend(
         self, state: State, batch: tuple[Rollout, Tensors], order: tf.Tensor, numbers: Numbers
     ) -> tuple[State, tf.Tensor, tf.Tensor]:
-        count = order.shape[0]
-        if count == 1:
-            return self._gradient_step(state, *batch, numbers)
+        count, steps_before = order.shape[0], state.gradient_steps
 
         def body(
             index: tf.Tensor, state: State, metrics: tf.TensorArray, priorities: tf.TensorArray
@@ -97,21 +95,29 @@ class Update:
                 rollout, targets = tf.nest.map_structure(
                     lambda array: tf.gather(array, order[index], axis=1), batch
                 )
-            state, step_metrics, step_priorities = self._gradient_step(state, rollout, targets, numbers)
-            return (
-                index + 1,
-                state,
-                metrics.write(index, step_metrics),
-                priorities.write(index, step_priorities),
+            stepped, step_metrics, step_priorities, ends = self._gradient_step(
+                state, rollout, targets, numbers
             )
+            self._may_end_early = ends is not None
+            going_on = (
+                (index + 1, stepped) if ends is None else _either(ends, (count, state), (index + 1, stepped))
+            )
+            return *going_on, metrics.write(index, step_metrics), priorities.write(index, step_priorities)
 
         start = (0, state, tf.TensorArray(tf.float32, count), tf.TensorArray(tf.float32, count))
-        _, state, metrics, priorities = tf.while_loop(lambda i, *_: i < count, body, start)
-        return state, tf.reduce_mean(metrics.stack(), 0), tf.reshape(priorities.stack(), [-1])
+        _, state, metrics, priorities = (
+            body(*start) if count == 1 else tf.while_loop(lambda i, *_: i < count, body, start)
+        )
+        means = tf.reduce_mean(metrics.stack(), 0)
+        if self._may_end_early:  # The step that ended it has metrics too, and those after it have zeros.
+            taken = tf.cast(state.gradient_steps - steps_before, tf.float32)
+            means = tf.concat([means * count / tf.minimum(taken + 1, count), [taken]], 0)
+            self.metric_names["gradient_steps"] = False
+        return state, means, tf.reshape(priorities.stack(), [-1])
 
     def _gradient_step(
         self, state: State, rollout: Rollout, targets: Tensors, numbers: Numbers
-    ) -> tuple[State, tf.Tensor, tf.Tensor]:
+    ) -> tuple[State, tf.Tensor, tf.Tensor, tf.Tensor | None]:
         algorithm, layout, settings = self._algorithm, self._layout, numbers.settings
 
         @contextlib.contextmanager
@@ -158,7 +164,7 @@ class Update:
         packed = tf.concat([self._packed(metrics), [tf.norm(tf.stack(norms))]], 0)
         self.metric_names["gradient_norm"] = False
         priorities = loss.priorities if self._config.replay_size else tf.zeros(0)
-        return State(weights, target, first, second, steps), packed, priorities
+        return State(weights, target, first, second, steps), packed, priorities, loss.ends_update
 
     @contextlib.contextmanager
     def _tracing(self, state: State, numbers: Numbers) -> Iterator[None]:

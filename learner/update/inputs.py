@@ -12,11 +12,18 @@ from pydantic import PrivateAttr
 from greenroom.core.config import Common, Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.settings import Group, TargetNetwork
+from greenroom.core.settings import Group, TargetNetwork, Traits
 from greenroom.core.spec import Spec
 from greenroom.learner.deferred import tf
 
 LEARNING_GROUPS = ("returns", "optimiser")
+
+
+def learning_settings(schema: type[Group]) -> dict[str, Traits]:
+    """Those that only the learner reads, for an algorithm that declares these."""
+    return schema.traits() | {
+        name: trait for name, trait in Common.traits().items() if trait.group in LEARNING_GROUPS
+    }
 
 
 class WatchedConfig(Config):
@@ -40,8 +47,7 @@ class LiveSettings:
     def __init__(self, spec: Spec, config: Config, schema: type[Group]) -> None:
         self._config, self._tensors = config, dict[str, Any]()
         self.heads = Heads(Config.model_construct(**config.__dict__), spec)  # Unwatched: it only counts them.
-        learning = {name: trait for name, trait in Common.traits().items() if trait.group in LEARNING_GROUPS}
-        self.traits = TargetNetwork.traits() | schema.traits() | learning
+        self.traits = TargetNetwork.traits() | learning_settings(schema)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -24,7 +24,10 @@ class Workload(NamedTuple):
 
 
 COMMON = ["torch==2.13.0", "envpool", "psutil"]
-BASELINES, RLLIB = [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*"], [*COMMON, "ray[rllib]==2.61.*"]
+BASELINES, RLLIB = (
+    [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "optuna"],
+    [*COMMON, "ray[rllib]==2.61.*"],
+)
 PEERS = {
     "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
     "SB3": Peer("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"]),

@@ -1,6 +1,7 @@
 """The subcommands and their arguments."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import io
 import json
@@ -23,7 +24,8 @@ from greenroom.core import own_code, yaml_files
 from greenroom.core.config import Config, canonical, checked
 from greenroom.core.errors import GreenroomError, UsageError
 from greenroom.learner.algorithms import registry
-from greenroom.run import resolving, trust
+from greenroom.monitoring.comparison import comparison_table
+from greenroom.run import clock, resolving, trust
 from greenroom.storage.run_folder import RunFolder
 
 
@@ -49,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for word in unknown:
             raise UsageError(f"Unknown argument {word!r}.{hint(word, fields)}")
         options = vars(known)
-        options.pop("command")(**options)
+        with clock.counting_from_the_process() if arguments is None else contextlib.nullcontext():
+            options.pop("command")(**options)
     except GreenroomError as error:
         print(f"greenroom: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
@@ -59,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _own_settings(words: Sequence[str]) -> dict[str, FieldInfo]:
     """The flags of the user's own algorithm, which a flag, a file or an earlier run names."""
-    if not words or words[0] not in ("train", "config", "resume"):
+    if not words or words[0] not in ("train", "config", "resume", "tune"):
         return {}
     parser = Parser(prog=f"greenroom {words[0]}", add_help=False)
     for name in ("--algo", "--config", "--init-from"):
@@ -88,12 +91,20 @@ def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
         )
         added.set_defaults(command=run)
         if takes_run:
-            added.add_argument("run_dir", metavar="DIR", help="The run folder.")
+            added.add_argument("run_dir", metavar="DIR", help="The run folder, or one of its checkpoints.")
         return added
 
     train = command("train", lambda **options: greenroom.train(**options), "Train a policy.", takes_run=False)
     config = command("config", _show_config, "Print the settings that train would use.", takes_run=False)
-    for starting in (train, config):
+    tune = command("tune", _tune, "Search for the settings that learn the task best.", takes_run=False)
+    tune.add_argument("--space", metavar="FILE.yaml", help="What to search; if not given, what matters most.")
+    tune.add_argument(
+        "--trials", metavar="N", help="How many, or for pbt its population. [20, or as time allows; 8]"
+    )
+    tune.add_argument(
+        "--scheduler", choices=("asha", "pbt", "none"), help="What becomes of weak trials. [asha]"
+    )
+    for starting in (train, config, tune):
         starting.epilog = (
             "Flags win over the file, the file over the preset, and the preset over the defaults here."
         )
@@ -125,6 +136,16 @@ def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
     plot.add_argument("run_dirs", nargs="+", metavar="DIR", help="Run folders, or folders of them.")
     plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf file. [plot.png]")
 
+    compare = command(
+        "compare",
+        _compare,
+        "Tabulate runs, with those that differ only in their seed as one.",
+        takes_run=False,
+    )
+    compare.usage = plot.usage
+    compare.add_argument("run_dirs", nargs="+", metavar="DIR", help="Run folders, or folders of them.")
+    compare.add_argument("--json", action="store_true", dest="as_json", help="Print a JSON list.")
+
     export = command("export", _export, "Write a run's policy as a model that needs no Greenroom.")
     export.add_argument("--format", required=True, choices=("savedmodel", "litert", "onnx"))
     export.add_argument("--out", required=True, metavar="PATH", help="The new file or folder.")
@@ -149,6 +170,15 @@ def _show_config(**options: Any) -> None:
 
 def _plot(run_dirs: list[str], **options: Any) -> None:
     print(f"Wrote {greenroom.plot(*run_dirs, **options)}")
+
+
+def _compare(run_dirs: list[str], as_json: bool = False) -> None:
+    rows = greenroom.compare(*run_dirs)
+    print(json.dumps(rows) if as_json else comparison_table(rows))
+
+
+def _tune(**options: Any) -> None:
+    greenroom.tune(**options)
 
 
 def _export(**options: Any) -> None:
@@ -190,5 +220,7 @@ def _evaluate(as_json: bool = False, **options: Any) -> None:
             "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
             "in {episodes} episode(s), of {episode_length:.0f} steps on average.".format(**result)
         )
+        for key, mean in result["episode_info"].items():
+            print(f"  {key}: {mean:.5g}")
         if "video" in options:
             print(f"Wrote {options['video']}")

@@ -29,7 +29,7 @@ def add_settings(parser: argparse.ArgumentParser, fields: Mapping[str, FieldInfo
         if bool in origins:
             options = {"action": argparse.BooleanOptionalAction}
         elif origins.keys() & {tuple, list}:
-            options["nargs"] = "*" if name in ("hidden", "wrappers") else "+"
+            options["nargs"] = "*" if name in ("hidden", "wrappers", "callbacks") else "+"
         elif dict in origins:
             options["metavar"] = "'{KEY: VALUE}'"
         elif typing.Literal in origins:

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,13 +15,18 @@ from greenroom.core.config import Config
 from greenroom.learner.progress import WINDOW
 
 SECONDS_BETWEEN_LINES = 5.0
-ENDINGS = {"steps": "Finished", "return": "Reached the target return", "stopped": "Stopped"}
+ENDINGS = {
+    "steps": "Finished",
+    "return": "Reached the target return",
+    "time": "Reached the time limit",
+    "stopped": "Stopped",
+}
 
 
 class Display:
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    def __init__(self, config: Config, is_quiet: bool = False) -> None:
+        self._config, self._is_quiet = config, is_quiet
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=is_quiet)
         columns = (
             BarColumn(20),
             TaskProgressColumn(),
@@ -33,6 +39,9 @@ class Display:
         self._began = time.monotonic()  # A record's time_s counts from the start of a notebook's process.
 
     def say(self, text: str) -> None:
+        """A quiet run still tells of its faults, on standard error."""
+        if self._is_quiet:
+            print(text, file=sys.stderr)
         self._console.print(text)
 
     def beginning(
@@ -41,7 +50,7 @@ class Display:
         config = self._config
         sources = [f"{config.num_envs} environments in {config.actors} actor{'s' * (config.actors > 1)}"]
         sources = sources * (config.actors > 0) + ["gRPC clients"] * (config.grpc_port is not None)
-        self.say(
+        self._console.print(
             f"Training {config.algo} on {config.env or 'outside simulators'} {place}, "
             f"with {' and '.join(sources)}. The learner is on {device}.\nRun folder: {folder}"
         )
@@ -50,7 +59,7 @@ class Display:
                 login = (
                     f" (log in with the token in {token_file})" if name == "dashboard" and token_file else ""
                 )
-                self.say(f"{name.capitalize()}: {address}{login}")
+                self._console.print(f"{name.capitalize()}: {address}{login}")
 
     @contextlib.contextmanager
     def showing_progress(self) -> Iterator[None]:
@@ -60,6 +69,8 @@ class Display:
     def progress(self, record: dict[str, Any]) -> None:
         pace = f"{record['steps_per_second']:,.0f}/s"
         status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
+        if "eval_return" in record:
+            status += f", evaluation {record['eval_return']:.5g}"
         if (
             waiting := record["steps_collected"] - record["env_steps"]
             if not record["steps_per_second"]
@@ -70,7 +81,7 @@ class Display:
             self._bar.update(self._task, completed=record["env_steps"], description=status, refresh=True)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
-            self.say(f"{time.monotonic() - self._began:.0f} s: {status}")
+            self._console.print(f"{time.monotonic() - self._began:.0f} s: {status}")
 
     def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
         record = {"env_steps": 0, "updates": 0, "episodes": 0, "return_mean": None} | record
@@ -80,13 +91,19 @@ class Display:
             if episodes
             else "No episode ended"
         )
-        self.say(
+        self._console.print(
             f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
             f"{time.monotonic() - self._began:.1f} s. {score}."
         )
+        if "eval_return" in record:
+            self._console.print(
+                f"The last evaluation gave {record['eval_return']:.5g} ± {record['eval_return_std']:.3g}."
+            )
         if limit := _limit(record.get("seconds", {}), self._config):
-            self.say(limit)
-        self.say(f"Next: greenroom {'resume' if outcome == 'stopped' else 'eval'} {shlex.quote(folder)}")
+            self._console.print(limit)
+        self._console.print(
+            f"Next: greenroom {'resume' if outcome in ('stopped', 'time') else 'eval'} {shlex.quote(folder)}"
+        )
 
 
 def _limit(seconds: dict[str, float], config: Config) -> str | None:

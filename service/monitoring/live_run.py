@@ -5,6 +5,8 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
+from greenroom.core.metric_names import FAMILIES
+
 
 class LiveRun:
     def __init__(self) -> None:
@@ -13,8 +15,14 @@ class LiveRun:
         self.is_stop_requested = False
         self.checkpoint_requests: queue.SimpleQueue[Future] = queue.SimpleQueue()
 
-    def show(self, record: dict[str, Any]) -> None:
-        self.record, self.recorded_at = self.record | record, time.monotonic()
+    def show(self, record: dict[str, Any], is_newest: bool = True) -> None:
+        """An older line, which a slow callback has held, adds only what the newer ones lack."""
+        if is_newest:
+            self.record, self.recorded_at = self.record | record, time.monotonic()
+        else:
+            self.record = self.record | {
+                key: record[key] for key in record.keys() - FAMILIES.keys() - {"time_s"}
+            }
 
     def checkpoint(self) -> Future:
         """Resolves to the path of a checkpoint made after this call."""

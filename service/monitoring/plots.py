@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from greenroom.core import keywords
-from greenroom.core.config import Common
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.metric_names import flattened
+from greenroom.monitoring import comparison
 from greenroom.storage.run_folder import RunFolder
 
 POINTS = 300
@@ -24,7 +23,10 @@ def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
         from matplotlib.ticker import EngFormatter
     except ImportError:
         raise missing_extra("Plotting", "plot") from None
-    groups = _by_settings([folder for run_dir in run_dirs for folder in _runs_in(Path(run_dir).expanduser())])
+    groups = {
+        f"{label} ({len(folders)} runs: mean and range)" if folders[1:] else label: folders
+        for label, _, folders in comparison.groups(run_dirs)
+    }
     curves = {label: [_curves(folder) for folder in folders] for label, folders in groups.items()}
     names = list(dict.fromkeys(name for runs in curves.values() for run in runs for name in run))
     if not names:
@@ -54,49 +56,24 @@ def plot(*run_dirs: str | Path, out: str | Path = "plot.png") -> Path:
     return Path(out)
 
 
-def _runs_in(path: Path) -> list[RunFolder]:
-    inside = [RunFolder(file.parent) for file in sorted(path.glob("*/config.yaml"))]
-    runs = [folder for folder in (RunFolder(path), *inside) if folder.checkpoints.is_dir()]
-    return runs or [RunFolder.existing(path)]
-
-
-def _by_settings(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
-    """Labels each run by environment, algorithm, and the settings in which it differs from its like."""
-    configs = [
-        {name: keywords.to_json(value) for name, value in folder.read_config().items()} for folder in folders
-    ]
-    incidental = {name for name, trait in Common.traits().items() if trait.group == "monitoring"} | {
-        "seed",
-        "mirror",
-    }
-    groups = collections.defaultdict(list)
-    for folder, config in zip(folders, configs, strict=True):
-        alike = [other for other in configs if all(other[name] == config[name] for name in ("env", "algo"))]
-        differences = [
-            f"{name}={value}"
-            for name, value in config.items()
-            if name not in incidental
-            if any(other.get(name, value) != value for other in alike)
-        ]
-        groups[" ".join([config["algo"], config["env"] or "", *differences])].append(folder)
-    return {
-        f"{label} ({len(runs)} runs: mean and range)" if runs[1:] else label: runs
-        for label, runs in groups.items()
-    }
-
-
 def _curves(folder: RunFolder) -> dict[str, Curve]:
     """Each keeps every n-th of its points and the last, and doubles n whenever that makes too many."""
-    points: dict[str, list[tuple[int, float]]] = collections.defaultdict(list)
+    points: dict[str, list[tuple[Any, float]]] = collections.defaultdict(list)
     counts: collections.Counter[str] = collections.Counter()
     strides: dict[str, int] = collections.defaultdict(lambda: 1)
     last = {}
     for record in folder.metrics:
         for name, value in flattened(record).items():
-            if (name in ("return_mean", "eval_return") or name.startswith("loss/")) and isinstance(
-                value, int | float
-            ):
-                last[name] = (record["env_steps"], value)
+            if (
+                name in ("return_mean", "eval_return")
+                or name.startswith(("loss/", "episode_info/", "eval_episode_info/"))
+            ) and isinstance(value, int | float):
+                last[name] = (
+                    record.get(
+                        "eval_env_steps" if name.startswith("eval_") else "env_steps", record["env_steps"]
+                    ),
+                    value,
+                )
                 if counts[name] % strides[name] == 0:
                     points[name].append(last[name])
                 counts[name] += 1

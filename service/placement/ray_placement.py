@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Weights
-from greenroom.placement import ray_session
+from greenroom.placement import ray_session, surroundings
 from greenroom.placement.base import Built, P, Placement, Role, Worker
 from greenroom.placement.ray_hosts import HOSTS, RayWorker
 
@@ -28,8 +29,11 @@ class OnRay(Placement):
         self.description = f"on Ray at {config.address}" if config.address else "on a private Ray"
         self._config, self._run_name = config, run_name
         with contextlib.ExitStack() as stack:
+            # A private Ray's CPUs are only logical, so that a single core can host every worker.
             session = (
-                ray_session.cluster(config.address) if config.address else ray_session.private_ray(config)
+                ray_session.cluster(config.address)
+                if config.address
+                else ray_session.private_ray(config.actors + 2, config.dashboard)
             )
             self.dashboard, self.token = stack.enter_context(session)
             has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
@@ -38,6 +42,7 @@ class OnRay(Placement):
                     raise UsageError("device is gpu, but Ray finds no GPU.")
                 _log.warning("The cluster has no GPU. Waiting up to %g s for one.", config.cluster_timeout)
             self._takes_gpu = config.device == "gpu" or (has_gpu and config.device == "auto")
+            self._reservation = surroundings.reservation()
             self._own_node = ray.get_runtime_context().get_node_id()
             self._session = stack.pop_all()
 
@@ -45,14 +50,16 @@ class OnRay(Placement):
         self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
         name = f"{self._run_name}/{role}" + (f"-{index}" if role == "actor" else "")
-        options = self._scheduling(role)
+        options = self._scheduling(role, index)
         environment = {} if "num_gpus" in options else {"CUDA_VISIBLE_DEVICES": ""}
         if role == "actor":
             environment |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
         if role == "gateway":  # In runtime_env, the dashboard would show it.
             environment["GREENROOM_TOKEN"] = os.environ.get("GREENROOM_TOKEN", "")
         import_paths = []
-        if not self._config.address:
+        if self._reservation:
+            import_paths = sys.path
+        elif not self._config.address:
             environment["HOME"] = str(Path.home())
             import_paths = [str(Path(path).resolve()) for path in sys.path]
         # A namespace of its own frees the name of a worker that is being replaced, or that another run has.
@@ -71,7 +78,12 @@ class OnRay(Placement):
         """One object for a version, which crosses the network once for each node, and arrives unpacked."""
         return weights if weights.vector.nbytes < INLINE_BYTES else cast(Weights, ray.put(weights))
 
-    def _scheduling(self, role: Role) -> dict[str, Any]:
+    def _scheduling(self, role: Role, index: int) -> dict[str, Any]:
+        if held := self._reservation:
+            if role == "actor" and index < int(held.spare_cpus):
+                return {"num_cpus": 1, "scheduling_strategy": PlacementGroupSchedulingStrategy(held.group)}
+            # The others work on the CPUs that the caller holds, so they ask for none.
+            return {"num_cpus": 0, "scheduling_strategy": "DEFAULT", "label_selector": {NODE: self._own_node}}
         if role == "learner" and self._takes_gpu:
             return {"num_cpus": 0, "num_gpus": 1}
         if role != "actor":  # The run cannot outlive the driver's node, so that is the safest place.

@@ -17,7 +17,6 @@ import psutil
 import ray
 
 from greenroom.core import own_code
-from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.placement import ray_internals, reaper
 
@@ -30,7 +29,7 @@ Login = tuple[str | None, str | None]  # The dashboard's address, and its token 
 
 
 @contextlib.contextmanager
-def private_ray(config: Config) -> Iterator[Login]:
+def private_ray(cpus: int, has_dashboard: bool) -> Iterator[Login]:
     if ray.is_initialized():
         raise UsageError("This process is already connected to Ray. To train there, pass address='auto'.")
     with tempfile.TemporaryDirectory(prefix="greenroom-") as home:
@@ -47,11 +46,11 @@ def private_ray(config: Config) -> Iterator[Login]:
         }
         not_rays = _descendants()
         try:
-            with _variables(environment), ray_internals.switched_off("ENABLE_RAY_CLUSTER", UV_RUN):
+            with variables(environment), ray_internals.switched_off("ENABLE_RAY_CLUSTER", UV_RUN):
                 context = ray.init(
                     "local",
-                    num_cpus=config.actors + 2,  # Only logical, so that a single core can host every worker.
-                    include_dashboard=config.dashboard,
+                    num_cpus=cpus,
+                    include_dashboard=has_dashboard,
                     logging_level=logging.ERROR,
                 )
             with reaper.watching(_descendants() - not_rays, home):
@@ -88,7 +87,7 @@ def cluster(address: str) -> Iterator[Login]:
 
 
 @contextlib.contextmanager
-def _variables(environment: dict[str, str]) -> Iterator[None]:
+def variables(environment: dict[str, str]) -> Iterator[None]:
     """Afterwards the environment is as it was, also without what Ray has set."""
     before = dict(os.environ)
     os.environ.update(environment)

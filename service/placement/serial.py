@@ -10,6 +10,8 @@ from typing import Any
 
 from greenroom.placement.base import Built, Held, P, Placement, Role, Worker, done
 
+LONGEST_IDLE_SECONDS = 0.01  # With no message, the run may be over.
+
 
 class SerialWorker(Worker[Held]):
     def __init__(self, role: Role, instance: Held, placement: "Serial") -> None:
@@ -53,7 +55,7 @@ class Serial(Placement):
         try:
             while (left := deadline - time.monotonic()) > 0:
                 try:
-                    *_, message = self._messages.get(timeout=left)
+                    *_, message = self._messages.get(timeout=min(left, LONGEST_IDLE_SECONDS))
                 except queue.Empty:
                     return
                 message()

@@ -1,18 +1,22 @@
-"""Plays greedy episodes with the newest weights now and then, beside training."""
+"""Plays greedy episodes beside training, every so many steps or seconds."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from greenroom.actors.evaluation import Evaluation
+from greenroom.actors.evaluation import LONGEST_EPISODE, Evaluation
 from greenroom.core.messages import Graph, Weights
+from greenroom.core.metric_names import Record
 from greenroom.job import Job
+from greenroom.learner.progress import Snapshot
 from greenroom.placement.base import Worker
 
-EPISODES = 10
 MOST_SHARE_OF_TIME = 0.1
 SECONDS_IN_A_TURN = 0.5
+# After the run's end and these seconds, an episode so many times as long as those of training is given up.
+LAST_SECONDS, LONGEST_BESIDE_TRAINING = 10.0, 10
 
 
 class Evaluator:
@@ -20,14 +24,14 @@ class Evaluator:
         self._job, self._graph = job, graph
         self._evaluation: Evaluation | None = None
 
-    def play(self, weights: Weights) -> dict[str, Any] | None:
+    def play(self, weights: Weights, longest_episode: float) -> dict[str, Any] | None:
         """Takes one turn. Returns the scores, if that has ended the evaluation."""
-        config, _, recipe, *_ = self._job
+        config, recipe = self._job.config.for_evaluation(), self._job.recipe
         assert recipe
         self._evaluation = self._evaluation or Evaluation(
-            recipe, config, self._graph, EPISODES, None, config.num_envs
+            recipe, config, self._graph, config.eval_episodes, first_env=config.num_envs
         )
-        scores = self._evaluation.play(weights, seconds=SECONDS_IN_A_TURN)
+        scores = self._evaluation.play(weights, seconds=SECONDS_IN_A_TURN, longest_episode=longest_episode)
         if scores:
             self.close()
         return scores
@@ -41,34 +45,76 @@ class Evaluator:
 class Evaluations:
     """Starts the evaluator when the first evaluation is due, so a short run pays nothing for it."""
 
-    def __init__(self, job: Job, start: Callable[[], Worker[Evaluator]], say: Callable[[str], None]) -> None:
-        self._seconds, self._shares_thread = job.config.eval_seconds if job.recipe else 0, job.config.serial
-        self._start, self._say = start, say
+    def __init__(
+        self,
+        job: Job,
+        start: Callable[[], Worker[Evaluator]],
+        take_snapshot: Callable[[bool], Snapshot | None],
+        say: Callable[[str], None],
+    ) -> None:
+        """`take_snapshot` gives the next weights that are due by steps, or if told to, the newest."""
+        self._config, self._start, self._take_snapshot, self._say = job.config, start, take_snapshot, say
         self.evaluator: Worker[Evaluator] | None = None
-        self._weights: Weights | None = None
+        self.is_over = not (
+            job.recipe
+            and (job.config.eval_seconds or job.config.eval_steps or job.config.best_by == "evaluation")
+        )
+        self.snapshot: Snapshot | None = None  # Being evaluated, or evaluated last.
+        self._is_playing = False
         self._turn: Future[dict[str, Any] | None] | None = None
-        self._due = time.monotonic() + self._seconds
+        self._due, self._rested = time.monotonic() + (job.config.eval_seconds or math.inf), 0.0
+        self._ended_at, self._longest_at_the_end = math.inf, 0.0
 
-    def poll(self, newest_weights: Callable[[], Weights]) -> float | None:
-        """A score, if a new one has come in."""
-        if not self._seconds or (now := time.monotonic()) < self._due:
+    def wind_up(self, training_episode_length: float | None) -> None:
+        """From now on it plays what is due without a rest, and then the run's last weights."""
+        self._ended_at, self._due, self._rested = time.monotonic(), 0.0, 0.0
+        self._longest_at_the_end = LONGEST_BESIDE_TRAINING * (training_episode_length or 0)
+
+    def poll(self) -> Record | None:
+        """The metrics of an evaluation, if one has just ended."""
+        if (
+            self.is_over
+            or (now := time.monotonic()) < self._rested
+            or not (self._is_playing or self._begin(now))
+        ):
             return None
-        if self._weights is None:
-            self._weights, self._began = newest_weights(), now
+        assert self.snapshot
+        longest = self._longest_at_the_end if now > self._ended_at + LAST_SECONDS else LONGEST_EPISODE
         try:
             self.evaluator = self.evaluator or self._start()
-            self._turn = self._turn or self.evaluator.request(Evaluator.play, self._weights)
+            self._turn = self._turn or self.evaluator.request(Evaluator.play, self.snapshot.weights, longest)
             if not self._turn.done():
                 return None
             scores, self._turn = self._turn.result(), None
         except Exception as error:  # No fault of a spectator may end the training.
-            self._seconds = 0
-            self._say(f"Training goes on without evaluations, after this error in one: {error}")
+            self.is_over = True
+            self._say(f"The run goes on without evaluations, after this error in one: {error}")
             return None
-        # Where it holds up the training, it rests after each turn, and otherwise after all of them.
-        since = now if self._shares_thread else self._began
-        if scores or self._shares_thread:
-            self._due = since + (time.monotonic() - since) / MOST_SHARE_OF_TIME
-        if scores:
-            self._weights, self._due = None, max(self._due, self._began + self._seconds)
-        return scores["return_mean"] if scores else None
+        if self._ended_at == math.inf and not self._config.eval_steps:
+            # Where it holds up the training, it rests after each turn, and otherwise after all of them.
+            since = now if self._config.serial else self._began
+            if scores or self._config.serial:
+                self._rested = since + (time.monotonic() - since) / MOST_SHARE_OF_TIME
+        if not scores:
+            return None
+        self._is_playing = False
+        names = {
+            "return_mean": "return",
+            "return_std": "return_std",
+            "returns": "returns",
+            "episode_info": "episode_info",
+        }
+        return {f"eval_{ours}": scores[theirs] for theirs, ours in names.items()} | {
+            "eval_env_steps": self.snapshot.env_steps
+        }
+
+    def _begin(self, now: float) -> bool:
+        is_due, has_ended = now >= self._due, self._ended_at < math.inf
+        snapshot = self._take_snapshot(is_due) if is_due or self._config.eval_steps else None
+        if not snapshot or (self.snapshot and snapshot.env_steps == self.snapshot.env_steps):
+            self.is_over = has_ended
+            return False
+        self.snapshot, self._is_playing, self._began = snapshot, True, now
+        if not has_ended:
+            self._due = now + (self._config.eval_seconds or math.inf)
+        return True

@@ -1,7 +1,8 @@
 """Turns what the user gave into a job, and refuses what cannot work before any worker starts."""
 
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -17,6 +18,7 @@ from greenroom.learner import tensorflow_setup
 from greenroom.learner.algorithms import registry as algorithms
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.sources.replay_buffer import ReplayBuffer
+from greenroom.placement import surroundings
 from greenroom.rpc.declared import declared_spec
 from greenroom.run import resolving, trust
 from greenroom.storage.run_folder import RunFolder
@@ -26,21 +28,42 @@ OBJECTIVE = ("discount", "clip_rewards", "pixel_control")
 SPACES = ("observation_space", "action_space")
 
 
-def new(given: dict[str, Any]) -> Job:
-    if not given.get("init_from"):
-        recipe, spec = _new_environment(resolving.validate(given), given)
-        return _checked(Job(resolving.resolve(given, spec), spec, recipe))
+class Origin(NamedTuple):
+    """What new runs on one task have in common, however they learn."""
 
-    source = RunFolder.existing(given["init_from"]).latest_checkpoint()
-    inherited = _inherited(source, given)
-    if "env_kwargs" in given:
-        given = given | {"env_kwargs": keywords.merged(inherited.get("env_kwargs", {}), given["env_kwargs"])}
-    recipe, spec = _new_environment(resolving.validate(inherited | given), given)
-    config = resolving.resolve(given, spec, inherited)
-    _check_same_network(config, spec, source, "with init_from")
-    return _checked(
-        Job(config, spec, recipe, initial_weights=source.policies["best" if config.best else "latest"])
-    )
+    recipe: Recipe | None
+    spec: Spec
+    given: dict[str, Any]
+    inherited: dict[str, Any]
+    source: Checkpoint | None  # of init_from
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Origin":
+        source = (
+            RunFolder.existing(given["init_from"]).latest_checkpoint() if given.get("init_from") else None
+        )
+        inherited = _inherited(source, given) if source else {}
+        if "env_kwargs" in given and "env_kwargs" in inherited:
+            given = given | {"env_kwargs": keywords.merged(inherited["env_kwargs"], given["env_kwargs"])}
+        return cls(*_new_environment(resolving.validate(inherited | given), given), given, inherited, source)
+
+    def job(self, changes: Mapping[str, Any] | None = None) -> Job:
+        config = resolving.resolve(self.given | dict(changes or {}), self.spec, self.inherited)
+        job = Job(config, self.spec, self.recipe)
+        if self.source:
+            _check_same_network(config, self.spec, self.source, "with init_from")
+            job = job._replace(initial_weights=self.source.policies["best" if config.best else "latest"])
+        return _checked(job)
+
+
+def new(given: dict[str, Any]) -> Job:
+    reservation = surroundings.reservation()
+    if reservation and not given.get("serial"):
+        defaults = reservation.defaults()
+        if "actors" in defaults and "num_envs" in given:
+            defaults["actors"] = math.gcd(defaults["actors"], int(float(given["num_envs"])))
+        given = defaults | given | ({"address": None, "serial": True} if "serial" in defaults else {})
+    return Origin.of(given).job()
 
 
 def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any]) -> tuple[Job, Checkpoint]:
@@ -51,11 +74,11 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
         if name not in checkpoint.config or not keywords.are_same(value, checkpoint.config[name])
     }
     in_folder = checked(Config, checkpoint.config | edited)
-    trust.check(in_folder, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
+    trust.check(in_folder, trust.ALL - given.keys())
     changes = edited | given
     if "env_kwargs" in given:
         changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
-    config = restored(checkpoint, changes)
+    config = restored(checkpoint, resolving.evaluation_defaults(given) | changes)
     _check_unchanged(("env", "algo"), config, checkpoint, "on resume")
     recipe, spec = find_environment(config)
     _check_same_network(config, spec, checkpoint, "on resume")
@@ -65,9 +88,12 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
         own_code.without_addresses(before[name]) != own_code.without_addresses(after[name]) for name in TASK
     ):
         checkpoint = checkpoint._replace(
-            progress=checkpoint.progress | {"window": [], "best_return": None},
+            progress=checkpoint.progress | {"window": [], "infos": [], "best_return": None},
             learner={name: array for name, array in checkpoint.learner.items() if name != "reward_scale"},
         )
+    if any(before.get(name, default) != after[name] for name, default in _judging(config).items()):
+        checkpoint = checkpoint._replace(progress=checkpoint.progress | {"best_return": None})
+    _check_evaluation(recipe, config, spec)
     return _checked(Job(config, spec, recipe)), checkpoint
 
 
@@ -79,6 +105,16 @@ def restored(checkpoint: Checkpoint, changes: Mapping[str, Any]) -> Config:
     )
 
 
+def callbacks(config: Config) -> list[Any]:
+    functions = [own_code.load(name, "callbacks") for name in config.callbacks]
+    for name, function in zip(config.callbacks, functions, strict=True):
+        if isinstance(function, type) or not callable(function):
+            raise UsageError(
+                f"callbacks: {name} must be a function of the run, or an object that can be called so."
+            )
+    return functions
+
+
 def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
     if not config.env:
         return None, declared_spec(config)
@@ -88,7 +124,7 @@ def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
 
 def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
     for part, description in spec.to_json().items():
-        if description != checkpoint.spec[part]:
+        if description != checkpoint.spec.get(part):
             raise UsageError(f"The environment's {part} is not the one that the run was trained with.")
 
 
@@ -96,9 +132,9 @@ def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe |
     if config.env:
         recipe = registry.recipe(config)
         # On a cluster each actor holds a whole CPU, however much it waits.
-        return recipe, probe.examine(
-            recipe, config, not ("actors" in given or config.serial or config.address)
-        )
+        spec = probe.examine(recipe, config, not ("actors" in given or config.serial or config.address))
+        _check_evaluation(recipe, config, spec)
+        return recipe, spec
     spec = declared_spec(config)
     limits.check_spaces(spec)
     spec.check_exact()
@@ -119,6 +155,27 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
         other = registry.recipe(checked(Config, {"env": env, "serial": True}))
         values["env_kwargs"] = {key: value for key, value in earlier.env_kwargs.items() if other.takes(key)}
     return {name: values[name] for name in names & values.keys() & resolving.fields_of(algorithm).keys()}
+
+
+def _judging(config: Config) -> dict[str, Any]:
+    """The settings under which the best policy's score was earned, with their defaults."""
+    names = ("best_by", "eval_env_kwargs", "eval_episodes", "eval_seed")
+    return {
+        name: Common.model_fields[name].default
+        for name in (names if config.best_by == "evaluation" else names[:1])
+    }
+
+
+def _check_evaluation(recipe: Recipe | None, config: Config, spec: Spec) -> None:
+    if recipe and config.eval_env_kwargs:
+        try:
+            other = probe.describe(recipe, config.for_evaluation())
+        except UsageError as error:
+            raise UsageError(f"eval_env_kwargs: {error}") from None
+        if [leaf.shape for leaf in other.observations] != [
+            leaf.shape for leaf in spec.observations
+        ] or other.action_space != spec.action_space:
+            raise UsageError("eval_env_kwargs give the environment other spaces than those of training.")
 
 
 def _network_settings(algorithm: Any) -> list[str]:
@@ -148,6 +205,7 @@ def _check_unchanged(names: Iterable[str], config: Config, checkpoint: Checkpoin
 def _checked(job: Job) -> Job:
     """Loads the user's own code for the learner, so that its faults show here and a cluster is sent it."""
     config = job.config
+    callbacks(config)
     if config.replay_size and not config.address:  # On a cluster, only the learner knows its memory.
         ReplayBuffer(job.spec, config)
     batching = algorithms.find(config.algo).batching(config)

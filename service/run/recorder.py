@@ -1,19 +1,18 @@
 """Keeps a run's work: its checkpoints and its lines of metrics."""
 
 import collections
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import psutil
-
-from greenroom.core.config import Config
 from greenroom.core.errors import RunError
+from greenroom.core.messages import EnvCall
+from greenroom.core.metric_names import Record
+from greenroom.job import Job
 from greenroom.learner import checkpoints
 from greenroom.learner.trainer import Trainer
 from greenroom.monitoring.tensorboard import EventFile
+from greenroom.run.clock import process_age
 from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
@@ -27,29 +26,30 @@ MOST_DROPPED_SHARE = 0.25
 
 class Recorder:
     def __init__(
-        self, config: Config, folder: RunFolder, mirror: Mirror | None, say: Callable[[str], None]
+        self, job: Job, folder: RunFolder, mirror: Mirror | None, say: Callable[[str], None], began: float
     ) -> None:
-        self._config, self._folder, self._say = config, folder, say
-        self._mirror = mirror
+        self._config, self._folder, self._mirror, self._say = job.config, folder, mirror, say
+        self._env_calls, self._began = job.env_calls, began
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
-        self._evaluation: dict[str, Any] = {}
         self.has_begun = False
 
     def begin(self, workers: WorkerGroup, env_steps: int) -> None:
         """Makes the folder one that can be resumed, before any work is done."""
         self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
+        if not self.has_begun:
+            self._began -= self._folder.metrics.last().get("run_seconds", 0)
         self._folder.metrics.rewind(env_steps)
         self._write_checkpoint(workers)
-        self._folder.write_config(self._config)
-        self.has_begun = True
+        self._folder.write_config(workers.job.config)
         self._events = EventFile(self._folder.path / "tensorboard", env_steps)
-        if self._mirror:
-            self._mirror.upload(self._folder)
+        self.has_begun = True
+        self.finish()
 
-    def note_evaluation(self, score: float | None) -> None:
-        if score is not None:
-            self._evaluation = {"eval_return": score}
+    def note_env_calls(self, calls: Sequence[EnvCall]) -> None:
+        """At once, since a kill may come before the next checkpoint."""
+        self._env_calls = tuple(calls)
+        self._folder.write_env_calls(calls, self._marks[-1][1])
 
     def note_lost(self, workers: WorkerGroup) -> None:
         for role, count in (workers.restarts | {"learner": 1}).items():
@@ -63,7 +63,7 @@ class Recorder:
     def is_checkpoint_due(self) -> bool:
         return time.monotonic() >= self._next_checkpoint
 
-    def record(self, workers: WorkerGroup) -> dict[str, Any]:
+    def report(self, workers: WorkerGroup) -> Record:
         report, pace = workers.ask(Trainer.report)
         now, (then, steps_then) = time.monotonic(), self._marks[0]
         self._marks.append((now, report["env_steps"]))
@@ -78,7 +78,8 @@ class Recorder:
                 "Many steps are older than --lag allows, and are left out. Raise --lag or --num-envs.",
             )
         record = {
-            "time_s": _process_age(),
+            "time_s": process_age(),
+            "run_seconds": now - self._began,
             **report,
             "steps_per_second": (report["env_steps"] - steps_then) / (now - then),
             "live_actors": workers.live_actors,
@@ -89,12 +90,13 @@ class Recorder:
             "checkpoint_age_seconds": now - self._last_checkpoint,
             "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,
         }
-        record, self._evaluation = record | self._evaluation, {}
+        return record
+
+    def write(self, record: Record) -> None:
         self._folder.metrics.append(record)
         self._events.write(record)
         if self._mirror:
             self._mirror.raise_if_displaced()
-        return record
 
     def save(self, workers: WorkerGroup) -> Path:
         path = self._write_checkpoint(workers)
@@ -102,13 +104,9 @@ class Recorder:
             self._mirror.upload_soon(self._folder)
         return path
 
-    def finish(self, workers: WorkerGroup) -> dict[str, Any]:
-        workers.ask(Trainer.stop)
-        self._write_checkpoint(workers)
-        record = self.record(workers)
+    def finish(self) -> None:
         if self._mirror:
             self._mirror.upload(self._folder)
-        return record
 
     def _say_once(self, topic: str, text: str) -> None:
         if topic not in self._told:
@@ -117,19 +115,13 @@ class Recorder:
 
     def _write_checkpoint(self, workers: WorkerGroup) -> Path:
         checkpoint = workers.ask(Trainer.checkpoint)
+        checkpoint.progress["env_calls"] = [call.to_json() for call in self._env_calls]
         began = time.monotonic()  # The wait for updates in progress is no cost of saving.
         try:
-            path = checkpoints.write(self._folder.checkpoints, checkpoint)
+            path = checkpoints.write(self._folder.checkpoints, checkpoint, self._config.keep_checkpoints)
         except OSError as error:
             raise RunError(f"Cannot write a checkpoint in {self._folder.path}: {error.strerror}.") from None
         self._last_checkpoint = time.monotonic()
         affordable = max(SECONDS_BETWEEN_CHECKPOINTS, (self._last_checkpoint - began) / MOST_CHECKPOINT_SHARE)
         self._next_checkpoint = self._last_checkpoint + (self._config.checkpoint_seconds or affordable)
         return path
-
-
-def _process_age() -> float:
-    started = psutil.Process().create_time()
-    if sys.platform == "linux":  # There the time of boot is in whole seconds, so it is kept out of the sum.
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - (started - psutil.boot_time())
-    return time.time() - started

@@ -63,7 +63,7 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] | None = None) -> Config:
     """Fills in the presets, fits the sizes that the user left open to those given, and checks the whole."""
-    chosen, given = given.keys(), {**(inherited or {}), **given}
+    chosen, given = given.keys(), {**(inherited or {}), **evaluation_defaults(given), **given}
     algorithm = algorithm_of(given)
     settings = preset(validate(given), spec) | given
     config = validate(settings)
@@ -92,6 +92,16 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
     config = validate(settings | fitted)
     check(config, spec, chosen)
     return config
+
+
+def evaluation_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Evaluations that are asked for pick the best policy, and those by steps replace those by seconds."""
+    names = {"eval_seconds", "eval_steps", "eval_episodes", "eval_env_kwargs", "eval_seed"} & given.keys()
+    values = checked(Common, {name: given[name] for name in names}).to_dict()
+    asked = [name for name in names if values[name] and values[name] != Common.model_fields[name].default]
+    return ({"best_by": "evaluation"} if asked else {}) | (
+        {"eval_seconds": 0} if "eval_steps" in asked else {}
+    )
 
 
 def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:

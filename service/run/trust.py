@@ -17,6 +17,7 @@ from greenroom.core.errors import UsageError
 from greenroom.learner import checkpoints, tensorflow_setup
 
 ENVIRONMENT, NETWORK = ("env", "wrappers"), ("algo", "encoder")
+ALL = {*ENVIRONMENT, *NETWORK, "callbacks"}
 BASES = {
     "env": ("gymnasium", "Env"),
     "wrappers": ("gymnasium", "Wrapper"),
@@ -78,12 +79,14 @@ def is_inside_a_run(path: Path) -> bool:
 
 def _calls(config: Config) -> Iterator[Call]:
     calls = [Call("env", config.env or "", config.env_kwargs)]
+    calls += [Call("env", config.env or "", config.for_evaluation().env_kwargs)] * bool(
+        config.eval_env_kwargs
+    )
     calls += [Call("wrappers", *call) for call in config.wrapper_calls]
+    calls += [Call("callbacks", name, {}) for name in config.callbacks]
     calls += [Call(setting, getattr(config, setting) or "", {}) for setting in NETWORK]
     # Without a colon, env is a registered id and algo a built-in one; the others would still be looked up.
-    return (
-        call for call in calls if ":" in call.name or (call.name and call.setting in ("wrappers", "encoder"))
-    )
+    return (call for call in calls if ":" in call.name or (call.name and call.setting not in ("env", "algo")))
 
 
 def _objection(call: Call) -> str | None:
@@ -99,7 +102,7 @@ def _objection(call: Call) -> str | None:
         if call.setting == "env" and not _has(module, attribute.partition(".")[0]):
             return None  # An id that the module registers.
         found = own_code.load(call.name, call.setting)
-    package, base = BASES[call.setting]
+    package, base = BASES.get(call.setting, ("", ""))
     if (
         isinstance(found, type)
         and package in sys.modules
@@ -111,7 +114,13 @@ def _objection(call: Call) -> str | None:
     is_own = home == "__main__" or (
         file and not (own_code.is_installed(Path(file)) or home.startswith("greenroom."))
     )
-    return None if is_own else f"is neither a subclass of {base} nor your own code"
+    return (
+        None
+        if is_own
+        else f"is neither a subclass of {base} nor your own code"
+        if base
+        else "is not your own code"
+    )
 
 
 def _has(module: str, attribute: str) -> bool:

@@ -10,7 +10,8 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, Literal, Protocol
 
 from greenroom.core.errors import GreenroomError, RunError, UsageError
-from greenroom.core.messages import Example, Graph, Weights
+from greenroom.core.messages import EnvCall, Example, Graph, Weights
+from greenroom.core.metric_names import Record
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.tally import Pace
@@ -50,6 +51,7 @@ class Slot:
     index: int
     worker: Worker[Sampler] | None = None
     watch: Watch | None = None
+    call_env: Callable[[EnvCall], Future[list[Any] | GreenroomError]] | None = None
     stage: Literal["empty", "placing", "loading", "ready", "working", "closing"] = "empty"
     answer: Future[Any] = dataclasses.field(default_factory=Future)
     since: float = 0.0  # when it was last asked or heard from, or when an empty slot may be filled
@@ -61,9 +63,9 @@ class WorkerGroup:
     """Lives as long as its learner. A new one starts from a checkpoint, so no actor keeps lost weights."""
 
     def __init__(
-        self, placement: Placement, job: Job, say: Callable[[str], None], is_ending: Callable[[], bool]
+        self, placement: Placement, job: Job, say: Callable[[str], None], is_ending: Callable[[], object]
     ) -> None:
-        self._placement, self._job, self._config = placement, job, job.config
+        self._placement, self.job, self._config = placement, job, job.config
         self._say, self._is_ending = say, is_ending
         self._slots = [
             Slot(index) for index in range(self._config.actors + (self._config.grpc_port is not None))
@@ -73,7 +75,9 @@ class WorkerGroup:
         self._pace = Pace()
         self.restarts = {"actor": 0, "server": 0}
         self.gateway_address: str | None = None
-        self.evaluations = Evaluations(job, self._start_evaluator, say)
+        self.evaluations = Evaluations(
+            job, self._start_evaluator, lambda or_newest: self.ask(Trainer.take_snapshot, or_newest), say
+        )
 
     @property
     def live_actors(self) -> int:
@@ -83,7 +87,7 @@ class WorkerGroup:
         """Returns, with what the learner runs on, when enough actors are ready to begin."""
         self._learner_starts = checkpoint.progress["starts"] if checkpoint else 0
         self._start_server()
-        self._learner = self._placement.start("learner", 0, workers.trainer, self._job, checkpoint)
+        self._learner = self._placement.start("learner", 0, workers.trainer, self.job, checkpoint)
         self._hub.append(self._learner)
         self._learner_health = self._learner.health()
         for slot in self._slots:
@@ -115,6 +119,21 @@ class WorkerGroup:
     ) -> Answer:
         """The learner's answer. Raises WorkerDied if it has died, or hangs."""
         return self._await(self._learner, self._learner.request(method, *args, **kwargs))
+
+    def evaluate(self) -> Record | None:
+        """Gives the evaluator its turn. Returns the metrics of an evaluation that has ended."""
+        if (scores := self.evaluations.poll()) and self.evaluations.snapshot:
+            self.ask(Trainer.note_evaluation, scores["eval_return"], self.evaluations.snapshot.weights)
+        return scores
+
+    def call_env(self, call: EnvCall) -> list[Future[list[Any] | GreenroomError]]:
+        """The answers of the actors that have a process. The others will get the call when they do."""
+        calls = [
+            (slot, slot.call_env(call))
+            for slot in self._slots
+            if slot.call_env and slot.stage not in ("empty", "closing")
+        ]
+        return [answer for slot, answer in calls if slot.stage != "placing"]
 
     def note_pace(self, pace: Pace) -> None:
         self._pace = pace
@@ -194,7 +213,7 @@ class WorkerGroup:
             raise WorkerDied(f"{self._server.name} gave no answer in {SHORTEST_HANG_SECONDS:.0f} s.")
 
     def _start_evaluator(self) -> Worker[Evaluator]:
-        return self._placement.start("evaluator", 0, Evaluator, self._job.for_actors(), self._graph)
+        return self._placement.start("evaluator", 0, Evaluator, self.job.for_actors(), self._graph)
 
     def _connect(self, slot: Slot) -> Future[None]:
         assert slot.worker
@@ -203,16 +222,17 @@ class WorkerGroup:
         )
 
     def _fill(self, slot: Slot) -> None:
-        job, index, spawn_key = self._job.for_actors(), slot.index, (self._learner_starts, slot.starts)
+        job, index, spawn_key = self.job.for_actors(), slot.index, (self._learner_starts, slot.starts)
         deliver = self._learner.teller(Trainer.receive)
         if index == self._config.actors:
             gateway = self._placement.start("gateway", index, Gateway, job, index, spawn_key, deliver)
             slot.worker, slot.watch = gateway, gateway.teller(Gateway.watch)
         else:
             pulse = self._learner.requester(Trainer.note_collecting)
-            slot.worker = self._placement.start(
+            actor = self._placement.start(
                 "actor", index, workers.DeliveringActor, job, index, spawn_key, deliver, pulse
             )
+            slot.worker, slot.call_env = actor, actor.requester(workers.DeliveringActor.call_env)
         slot.stage, slot.answer = "placing", slot.worker.placing
         slot.starts += 1
 

@@ -36,7 +36,7 @@ class DeliveringActor(Actor):
         self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver, pulse: Pulse
     ) -> None:
         assert job.recipe
-        super().__init__(job.recipe, job.config, index, spawn_key)
+        super().__init__(job.recipe, job.config, index, spawn_key, env_calls=job.env_calls)
         self._deliver, self._send_pulse = deliver, pulse
         self._generation, self._delivered_steps = -1, 0
         self._is_wanted: Future[bool] | None = None
@@ -72,7 +72,7 @@ def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
         own_code.objects.update(cloudpickle.loads(job.learner_code))
-    learner, fragments = Learner(job.spec, job.config), intake.start(job.config)
+    learner, fragments = Learner(job.spec, job.config, job.code_is_fixed), intake.start(job.config)
     if checkpoint:
         learner.restore(checkpoint.learner)
     elif job.initial_weights is not None:

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 from greenroom.core.errors import UsageError
 from greenroom.core.files import explaining_write_errors, replacing
+from greenroom.core.metric_names import Record
 
 BLOCK_BYTES = 2**20  # Also the longest line that is sure to be read.
-Record = dict[str, Any]
 
 
 class MetricsFile:

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from greenroom.core import yaml_files
 from greenroom.core.config import Config, canonical
 from greenroom.core.errors import UsageError
 from greenroom.core.files import explaining_write_errors, remove_partial_files, replacing
+from greenroom.core.messages import EnvCall
 from greenroom.learner import checkpoints
 from greenroom.storage.metrics_file import MetricsFile
 
@@ -29,12 +30,18 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.endpoints_file = self.path / "endpoints.json"
         self.control_token_file = self.path / "control-token"
+        self.chosen_checkpoint: Path | None = None
+        self._env_calls_file = self.path / "env-calls.json"
         self._token_file = self.path / "ray-token"
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
-        folder = cls(path)
-        if not folder.checkpoints.is_dir():
+        """`path` may also be one of its checkpoints, which then stands for the latest."""
+        file = Path(path).expanduser()
+        folder = cls(file.absolute().parent.parent if file.suffix == ".npz" and file.is_file() else path)
+        if folder.path != file:
+            folder.chosen_checkpoint = file
+        elif not folder.checkpoints.is_dir():
             raise UsageError(f"{folder.path} is not a run folder: it has no checkpoints.")
         return folder
 
@@ -92,7 +99,7 @@ class RunFolder:
             remove_partial_files(self.path)  # left by a kill
 
     def latest_checkpoint(self) -> checkpoints.Checkpoint:
-        return checkpoints.read_latest(self.checkpoints)
+        return checkpoints.read_latest(self.checkpoints, self.chosen_checkpoint)
 
     def write_config(self, config: Config) -> None:
         # Without the folder's own name, the file can start another run.
@@ -103,6 +110,19 @@ class RunFolder:
         if not self.config_file.exists():
             return {}
         return canonical(yaml_files.read_mapping(self.config_file, False if checkpoint_format == 1 else None))
+
+    def write_env_calls(self, calls: Sequence[EnvCall], env_steps: int) -> None:
+        saved = {"env_steps": env_steps, "env_calls": [call.to_json() for call in calls]}
+        self.write(self._env_calls_file.name, json.dumps(saved).encode())
+
+    def read_env_calls(self, checkpoint: checkpoints.Checkpoint) -> tuple[EnvCall, ...]:
+        """Those of the file or of the checkpoint, whichever is newer. A mirror has only the checkpoint."""
+        saved = checkpoint.progress
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            saved = max(
+                json.loads(self._env_calls_file.read_bytes()), saved, key=lambda one: one["env_steps"]
+            )
+        return tuple(map(EnvCall.from_json, saved.get("env_calls", ())))
 
     def write(self, name: str, content: bytes, is_public: bool = False) -> None:
         path = self.path / name

@@ -155,7 +155,7 @@ def test_rebuilt_stacks_equal_the_games_own_across_resets_and_scores_stay_raw(en
         )
         np.testing.assert_array_equal(stacks, seen[7 * number : 7 * number + 8])
 
-    episodes = [episode for fragment in fragments for episode in zip(*fragment.episodes, strict=True)]
+    episodes = [episode for fragment in fragments for episode in zip(*fragment.episodes[:3], strict=True)]
     assert len(episodes) >= 4
     (score,), length, column = episodes[0]
     assert score == np.sum(scores[: int(length)], axis=0)[column] >= 5

@@ -104,7 +104,9 @@ def test_images_reach_the_network_with_their_channels_last():
 
 def test_two_hundred_leaves_train_without_xla_and_each_has_its_own_moments():
     observations = spaces.Tuple([spaces.Box(index, index + 1, (1,)) for index in range(200)])
-    rig = Rig(EnvSpec("Anything-v0", lambda: Anything(observations, spaces.Discrete(2))), epochs=1, minibatches=1)
+    rig = Rig(
+        EnvSpec("Anything-v0", lambda: Anything(observations, spaces.Discrete(2))), epochs=1, minibatches=1
+    )
     assert rig.update(rig.collect().rollout)["behaviour_gap"] < 1e-5
     assert not rig.learner.program.update.function_def.attr["_XlaMustCompile"].b
     with rig.using_weights():

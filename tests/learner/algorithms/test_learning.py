@@ -82,7 +82,7 @@ def test_a_composite_action(train):
 
 @pytest.mark.parametrize("algo", ["ppo", "impala", "dqn"])
 def test_masks(train, algo):
-    result = train("envs:Masked-v0", algo=algo, **REPLAYING if algo == "dqn" else QUICK)
+    result = train("envs:Masked-v0", algo=algo, **REPLAYING | {"discount": 0.1} if algo == "dqn" else QUICK)
     assert score(result) >= 3.9
     assert result.policy.act([0.0], action_mask=[1, 1, 0, 1, 0]) == 3
 

@@ -1,0 +1,93 @@
+"""Counts the equal trials of Acrobot that `greenroom tune` and Optuna with SB3 or SBX finish in the same time.
+
+A trial is PPO with Greenroom's default sizes and one evaluation of 10 episodes, and none is stopped early. The
+time counts from the start of the processes. A peer has one process for each core, and shares one study.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from peers.workloads import BASELINES
+
+from greenroom.cli.flags import flag
+
+SIZES = {"num_envs": 32, "unroll_length": 64, "epochs": 4, "minibatches": 4}
+SPACE = {
+    "learning_rate": {"low": 1e-4, "high": 5e-3, "log": True},
+    "discount": {"low": 0.9, "high": 0.999, "log": True},
+    "entropy_cost": {"low": 1e-4, "high": 0.05, "log": True},
+}
+
+
+def greenroom_trials(workload: dict[str, Any], seconds: float, scratch: Path) -> list[dict[str, Any]]:
+    (scratch / "space.yaml").write_text(json.dumps(SPACE))
+    settings = workload | {
+        "space": scratch / "space.yaml",
+        "run_dir": scratch / "search",
+        "time_limit": seconds,
+    }
+    settings |= {"scheduler": "none", "eval_steps": workload["steps"]}
+    flags = [f"{flag(name)}={value}" for name, value in settings.items()]
+    subprocess.run([sys.executable, "-m", "greenroom", "tune", "--quiet", *flags], check=True)
+    trials = map(json.loads, (scratch / "search/trials.jsonl").read_text().splitlines())
+    return [trial for trial in trials if trial["state"] == "finished"]
+
+
+def peer_trials(python: Path, library: str, workload: dict[str, Any], seconds: float, scratch: Path) -> int:
+    described = workload | {
+        "space": SPACE,
+        "deadline": time.time() + seconds,
+        "journal": str(scratch / library),
+    }
+    command = [python, Path(__file__).parent / "peers/optuna_search.py", library, json.dumps(described)]
+    processes = [
+        subprocess.Popen(
+            ["taskset", "--cpu-list", str(core), *command],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        for core in os.sched_getaffinity(0)
+    ]
+    time.sleep(seconds)
+    for process in processes:
+        process.kill()
+    return sum(process.communicate()[0].count("finished") for process in processes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--env", default="envpool/Acrobot-v1")
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--against", nargs="*", default=["stable_baselines3", "sbx"])
+    options = parser.parse_args()
+    python = options.peers.absolute() / "baselines/bin/python"
+    if options.against and not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *BASELINES], check=True)
+
+    workload = SIZES | {"env": options.env, "steps": options.steps}
+    with tempfile.TemporaryDirectory() as scratch:
+        trials = greenroom_trials(workload, options.seconds, Path(scratch))
+        starts = sorted(trial["start_seconds"] for trial in trials)
+        quick = sum(start < 1 for start in starts)
+        print(
+            f"Greenroom: {len(trials)} trials. {quick} start in under 1 s; the median is {statistics.median(starts):.2f} s."
+        )
+        for library in options.against:
+            count = peer_trials(python, library, workload, options.seconds, Path(scratch))
+            print(f"Optuna with {library}: {count} trials ({len(trials) / max(count, 1):.2f}×)", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Fits a run that starts inside a Ray task or actor, such as a trial of Ray Tune, to what that one holds."""
+
+import sys
+from typing import Any, NamedTuple
+
+
+class Reservation(NamedTuple):
+    group: Any  # The placement group, if there is one.
+    own_cpus: float  # Held by the caller itself.
+    spare_cpus: float  # In the group's other bundles.
+    holds_gpu: bool
+
+    def defaults(self) -> dict[str, Any]:
+        """One CPU is the learner's. Ray could not hand the caller's GPU on to a learner of its own."""
+        actors = int(self.own_cpus + self.spare_cpus) - 1
+        if actors < 1 or self.holds_gpu:
+            return {"serial": True}
+        return {"address": "auto", "device": "cpu", "actors": actors}
+
+
+def reservation() -> Reservation | None:
+    """None in a driver."""
+    ray = sys.modules.get("ray")
+    if not (ray and ray.is_initialized()) or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
+        return None
+    own, group = ray.get_runtime_context().get_assigned_resources(), ray.util.get_current_placement_group()
+    bundles = group.bundle_specs if group else [own]
+    cpus, gpus = (sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU"))
+    return Reservation(group, own.get("CPU", 0), cpus - own.get("CPU", 0), gpus > 0)

@@ -1,0 +1,1 @@
+"""`greenroom tune`: searches for settings, on Ray Tune with Optuna's sampler."""
