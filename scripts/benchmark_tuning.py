@@ -1,7 +1,7 @@
-"""Counts the equal trials of Acrobot that `greenroom tune` and Optuna with SB3 or SBX finish in the same time.
+"""Counts the equal trials of Acrobot that `greenroom tune` and Optuna with SB3 or SBX finish in a time.
 
-A trial is PPO with Greenroom's default sizes and one evaluation of 10 episodes, and none is stopped early. The
-time counts from the start of the processes. A peer has one process for each core, and shares one study.
+A trial is PPO with Greenroom's default sizes and one evaluation of 10 episodes, and none is stopped early.
+The time counts from the start of the processes. A peer has a process for each core, on one study.
 """
 
 import argparse
@@ -82,7 +82,8 @@ def main() -> None:
         starts = sorted(trial["start_seconds"] for trial in trials)
         quick = sum(start < 1 for start in starts)
         print(
-            f"Greenroom: {len(trials)} trials. {quick} start in under 1 s; the median is {statistics.median(starts):.2f} s."
+            f"Greenroom: {len(trials)} trials. {quick} start in under 1 s; the median is "
+            f"{statistics.median(starts):.2f} s."
         )
         for library in options.against:
             count = peer_trials(python, library, workload, options.seconds, Path(scratch))

@@ -122,7 +122,7 @@ def test_on_ray_the_level_outlives_a_killed_actor_and_a_killed_run(tmp_path):
 def steer(run):
     if run.metrics["episode_info"].get("level") == 0 and not run.metrics["restarts"]["actor"]:
         run.call_env("set_level", 5)
-        run.set(learning_rate=0.004)
+        run.set(learning_rate=0.0007, entropy_cost=0.05)
 """)
     flags = ["--env", "curriculum:Lock", "--steps", 1e9, "--actors", 1, "--no-dashboard"]
     with training(tmp_path / "run", *flags, "--callbacks", "once:steer", cwd=tmp_path) as run:
@@ -139,8 +139,6 @@ def steer(run):
         "curriculum:widen",
         "--eval-steps",
         2e4,
-        "--stop-at-return",
-        "none",
         run_dir=run.run_dir,
         cwd=tmp_path,
     ) as resumed:

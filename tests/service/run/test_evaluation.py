@@ -16,7 +16,7 @@ from greenroom.monitoring.metrics import Exporter
 from greenroom.storage.run_folder import RunFolder
 
 QUICK = {"steps": 6000, "num_envs": 16, "unroll_length": 16, "hidden": [8], "learning_rate": 0.03}
-SLOWLY = QUICK | {"learning_rate": 0.002, "epochs": 1, "minibatches": 2, "discount": 0.5, "eval_seconds": 0}
+SLOWLY = QUICK | {"learning_rate": 0.002, "epochs": 4, "minibatches": 2, "discount": 0.5, "eval_seconds": 0}
 ODD = 'a "b"{c}\\\n$d$'
 
 
