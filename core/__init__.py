@@ -1,1 +1,1 @@
-"""Settings, spaces and the messages that pass between the parts of a run."""
+"""Settings, spaces and the messages that pass between the workers of a run."""

@@ -186,12 +186,11 @@ class Learner:
 
     def _numbers(self, env_steps: int) -> Numbers:
         config, traits, scale = self.config, self.algorithm.settings.traits, self.reward_scale
-        settings = {
-            name: value * schedules.factor(config, schedule, env_steps)
-            if (schedule := traits[name].schedule)
-            else value
-            for name, value in self._settings.items()
-        }
+        settings = dict(self._settings)
+        settings["learning_rate"] = np.float32(settings["learning_rate"])  # Adam scales it in float32.
+        for name, value in settings.items():
+            if schedule := traits[name].schedule:
+                settings[name] = value * schedules.factor(config, schedule, env_steps)
         return Numbers(settings, schedules.epsilon(config, env_steps), self._seed, scale.limit, scale.unit)
 
     def _order(self, version: int) -> np.ndarray:

@@ -33,5 +33,5 @@ def numbers_by_column(info: Mapping[Any, Any], ended: np.ndarray) -> list[dict[s
     }
     return [
         numbers({key: values[column] for key, (values, is_given) in arrays.items() if is_given[column]})
-        for column in np.flatnonzero(ended)
+        for column in (np.flatnonzero(ended) if arrays else ())
     ]

@@ -22,7 +22,7 @@ class A2C(ActorCritic):
         when(actions="discrete").use(entropy_cost=0.01),
         *FOR_ANY_ALGORITHM,
         when(env="CartPole-v*").use(
-            steps=9.9e5, unroll_length=32, discount=0.995, learning_rate=1.2e-3, entropy_cost=0.02
+            steps=9.9e5, unroll_length=32, discount=0.995, learning_rate=2.5e-3, entropy_cost=0.02
         ),
     ]
 

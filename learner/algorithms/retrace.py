@@ -20,7 +20,7 @@ class Retrace(QLearning):
             steps=6e5, replay_size=6e5, hidden=[64, 64], activation="relu", discount=0.98, learning_rate=2e-3
         ),
         # Replay keeps the whole run: once the early falls have left it, the policy forgets how to recover.
-        when(env="*CartPole-v*", memory="lstm gru").use(steps=6e5, replay_size=6e5),
+        when(env="*CartPole-v*", memory="lstm gru").use(steps=6e5, replay_size=6e5, discount=0.99),
     ]
 
     def errors(self, rollout: Rollout, online: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -32,3 +32,7 @@ def nested() -> gymnasium.Env:
         lambda state: {"cart": state[:2], "pole": state[2:], "side": int(state[0] > 0)},
         spaces.Dict(cart=pair, pole=pair, side=spaces.Discrete(2)),
     )
+
+
+def idle(run: object) -> None:
+    """A callback that does nothing, to time having one."""

@@ -72,13 +72,14 @@ PONG_DQN = {
 }
 
 WORKLOADS = {
-    "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO, ("--no-dashboard",)),
+    "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO, ("--no-dashboard", "--callbacks python_envs:idle")),
     "W2": Workload("PPO HalfCheetah", CHEETAH, WITH_PPO),
     # Only here is RLlib's APPO a match for its PPO.
     "W3": Workload("PPO Pong", PONG, (*WITH_PPO, "RLlib APPO"), ("--precision bfloat16",), torch_threads=2),
     "W4": Workload("CartPole to 475", RACE, WITH_PPO, ("--serial",)),
     "W5": Workload("DQN CartPole", DQN, SB),
     "W6": Workload("DDPG HalfCheetah", DDPG, SB),
+    "X0": Workload("PPO CartPole with its default settings", {"env": "CartPole-v1"}, ()),
     "X1": Workload("W1 with 8 environments", CARTPOLE | {"num_envs": 8}, SB),
     "X2": Workload("W1 with 4,096 environments", CARTPOLE | {"num_envs": 4096}, SB, torch_threads=2),
     "X3": Workload("W1 with 512×512 networks", CARTPOLE | {"hidden": [512, 512]}, SB, torch_threads=2),

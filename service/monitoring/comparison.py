@@ -11,7 +11,15 @@ from greenroom.core import keywords
 from greenroom.core.config import Common
 from greenroom.storage.run_folder import RunFolder
 
-INCIDENTAL = {"seed", "mirror", "keep_checkpoints", "checkpoint_seconds", "stop_at_steps"}
+INCIDENTAL = {
+    "seed",
+    "mirror",
+    "keep_checkpoints",
+    "checkpoint_seconds",
+    "stop_at_steps",
+    "eval_seconds",
+    "eval_steps",
+}
 SCORES = ("return_mean", "return_best", "eval_return")
 # The 97.5% quantiles of Student's t, from 1 degree of freedom on.
 T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)

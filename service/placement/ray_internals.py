@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 from ray._private.accelerators import NvidiaGPUAcceleratorManager
 
 
@@ -24,6 +24,11 @@ def head_address(address: str) -> str:
 
 def is_on_a_node() -> bool:
     return bool(services.find_node_ids())
+
+
+def is_in_a_worker() -> bool:
+    """The public ways to ask log a warning in a driver."""
+    return worker.global_worker.mode == worker.WORKER_MODE
 
 
 def gpu_count() -> int:

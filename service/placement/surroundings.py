@@ -21,7 +21,11 @@ class Reservation(NamedTuple):
 def reservation() -> Reservation | None:
     """None in a driver."""
     ray = sys.modules.get("ray")
-    if not (ray and ray.is_initialized()) or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
+    if not (ray and ray.is_initialized()):
+        return None
+    from greenroom.placement.ray_internals import is_in_a_worker
+
+    if not is_in_a_worker():
         return None
     own, group = ray.get_runtime_context().get_assigned_resources(), ray.util.get_current_placement_group()
     bundles = group.bundle_specs if group else [own]

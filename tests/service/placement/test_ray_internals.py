@@ -27,6 +27,7 @@ def test_rays_private_functions_are_as_they_were():
     services = ray_internals.services
     assert len(inspect.signature(services.canonicalize_bootstrap_address_or_die).parameters) >= 1
     assert ray_internals.is_on_a_node() in (True, False) and ray_internals.gpu_count() >= 0
+    assert not ray_internals.is_in_a_worker()
 
 
 def test_no_other_file_uses_them():

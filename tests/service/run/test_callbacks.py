@@ -144,7 +144,7 @@ def steer(run):
     ) as resumed:
         first = resumed.next_record()
         assert first["episode_info"]["level"] >= 5 and first["learning_rate"] == pytest.approx(
-            0.004, rel=0.01
+            0.0007, rel=0.01
         )
         resumed.wait_for(
             lambda: any(record.get("eval_return") == 1 for record in resumed.history()), "an open lock"

@@ -73,4 +73,4 @@ def test_an_endless_episode_in_an_evaluation_does_not_freeze_a_serial_run(train,
             return not self.is_evaluated, False
 
     result = train(Endless, num_envs=4, steps=40_000, epochs=1, eval_seconds=0.01)
-    assert result.outcome == "steps" and "without evaluations" not in capsys.readouterr().out
+    assert result.outcome == "steps" and "An episode has not ended" in capsys.readouterr().out
