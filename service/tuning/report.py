@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from greenroom.monitoring.comparison import score_text, table
 from greenroom.tuning.ledger import Ledger, Trial
@@ -94,6 +94,9 @@ def plot(trials: Sequence[Trial], winner: Trial, space: Space, path: Path) -> No
             axes.set_xticks(range(len(dimension.choices)), map(str, dimension.choices), parse_math=False)
         elif getattr(dimension.distribution, "log", False):
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
     figure.savefig(path, dpi=100)
 
 
