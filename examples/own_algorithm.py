@@ -52,7 +52,7 @@ class FreshQ(Algorithm):
 
 
 if __name__ == "__main__":
-    sizes = {"num_envs": 32, "unroll_length": 32, "epochs": 4, "minibatches": 4}
-    learning = {"learning_rate": 2e-3, "lambda_": 0.8, "epsilon_end": 0.05, "epsilon_steps": 100_000}
+    sizes = {"num_envs": 32, "unroll_length": 32, "epochs": 4, "minibatches": 4, "activation": "relu"}
+    learning = {"learning_rate": 2e-3, "lambda_": 0.8, "epsilon_end": 0.25, "epsilon_steps": 100_000}
     result = greenroom.train("CartPole-v1", algo=FreshQ, steps=500_000, **sizes, **learning)
     print(f"Greedy return: {greenroom.evaluate(result.run_dir)['return_mean']:.0f}")

@@ -114,7 +114,7 @@ def play_live(policy, case, masked=True):
         policy.reset()
         for t in range(STEPS):
             actions[t].append(policy.act(observations[t][column], masks[t, column] if masked else None))
-            memories[t, column] = policy._memory[0]
+            memories[t, column] = 0 if policy._memory is None else policy._memory[0]
     inputs = [
         dict(zip(observation_names, spec.flatten_observations(row), strict=True)) for row in observations
     ]

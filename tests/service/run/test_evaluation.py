@@ -60,7 +60,8 @@ def test_a_vector_environments_info_belongs_to_the_episodes_that_gave_it():
 
 def test_evaluations_by_steps_play_their_own_keywords_on_fixed_seeds_and_pick_the_best(train):
     asked = {"eval_steps": 1000, "eval_episodes": 7, "eval_env_kwargs": {"reward": -1.0}}
-    result = train("envs:Matching-v0", **asked, **SLOWLY)
+    learning = SLOWLY | {"learning_rate": 0.005}
+    result = train("envs:Matching-v0", **asked, **learning)
     lines = [record for record in result.history if "eval_return" in record]
     assert [line["eval_env_steps"] // 1000 for line in lines] == [1, 2, 3, 4, 5, 6]
     for line in lines:
@@ -75,7 +76,7 @@ def test_evaluations_by_steps_play_their_own_keywords_on_fixed_seeds_and_pick_th
     assert again["returns"] == best["eval_returns"]
     assert (
         result.policy.weights.vector.tolist()
-        == train("envs:Matching-v0", **SLOWLY).policy.weights.vector.tolist()
+        == train("envs:Matching-v0", **learning).policy.weights.vector.tolist()
     )
 
 
