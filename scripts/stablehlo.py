@@ -15,13 +15,10 @@ import numpy as np
 
 def save(function: Any, arguments: Sequence[Any], expected: np.ndarray, folder: Path) -> None:
     """Needs TensorFlow. `expected` is what the function's first output should be."""
-    import tensorflow as tf
-
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "program.mlir").write_text(function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
-    # XLA leaves out empty arguments, and takes variables after the others.
-    ordered = sorted(arguments, key=lambda argument: isinstance(argument, tf.Variable))
-    inputs = [array for array in (argument.numpy() for argument in ordered) if array.size]
+    # XLA leaves out empty arguments.
+    inputs = [array for array in (argument.numpy() for argument in arguments) if array.size]
     np.savez_compressed(folder / "inputs.npz", *inputs)
     np.save(folder / "expected.npy", expected)
 
