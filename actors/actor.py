@@ -11,7 +11,7 @@ import numpy as np
 from greenroom.actors.envs import factory
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.inference import runtime
-from greenroom.actors.randomness import GlobalGenerators, draw_noise, spread_epsilon, streams
+from greenroom.actors.randomness import GlobalGenerators, NoiseProcess, draw_noise, spread_epsilon, streams
 from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.config import Config
 from greenroom.core.errors import GreenroomError, RunError, UsageError
@@ -51,6 +51,7 @@ class Actor:
                 raise
         self._envs.after_step = self._count
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
+        self._noise = NoiseProcess(self.spec, self._places)
         self._number = 0
         self._idle_since: float | None = None
 
@@ -67,9 +68,11 @@ class Actor:
         self._policy.load(weights.vector)
         shape = (self._config.unroll_length, unroller.width)
         epsilon = spread_epsilon(0 if greedy else weights.epsilon, self._places, self._config)
+        noises = draw_noise(self.spec, shape, None if greedy else self._random)
+        self._noise.correlate(noises, 0 if greedy else weights.noise_correlation)
         inference = simulation = 0.0
         with self._global_generators:
-            for noise in draw_noise(self.spec, shape, None if greedy else self._random):
+            for noise in noises:
                 if self._steps >= most_steps:
                     break
                 before = time.perf_counter()

@@ -55,6 +55,29 @@ def draw_noise(spec: Spec, batch: tuple[int, ...], generator: np.random.Generato
     )
 
 
+class NoiseProcess:
+    """Makes the normal part of each environment's noise an AR(1) process.
+
+    Its variance stays 1, so each action by itself has the distribution whose log-probability is recorded.
+    """
+
+    def __init__(self, spec: Spec, places: np.ndarray) -> None:
+        """The environment at place 0 gets the whole correlation, and the one at place 1 none."""
+        self._first_normal, self._places = spec.mask_size, places[:, None]
+        self._last: np.ndarray | None = None
+
+    def correlate(self, noise: np.ndarray, correlation: float) -> None:
+        """Changes fresh noise [T, B, options + dimensions] in place."""
+        if not correlation:
+            return
+        kept = (1 - (1 - correlation) ** (1 - self._places)).astype(np.float32)
+        fresh = np.sqrt(1 - kept**2)
+        for normal in noise[..., self._first_normal :]:
+            if self._last is not None:
+                normal[:] = kept * self._last + fresh * normal
+            self._last = normal
+
+
 def spread_epsilon(epsilon: float, places: np.ndarray, config: Config) -> np.ndarray:
     """Each environment's ε [B, 1], by its place from 0, which explores most, to 1."""
     return np.float32(epsilon) ** (1 + config.epsilon_spread * places[:, None].astype(np.float32))

@@ -38,6 +38,7 @@ FAMILIES = {
     "explained_variance": Family("The share of the returns' variance that a value head explains.", "head"),
     "q_value": Family("The mean value of the replayed actions."),
     "td_error": Family("The mean size of their errors."),
+    "temperature": Family("SAC's weight of entropy, in the critics' unit of value."),
     "replay_steps": Family("Transitions in replay."),
     "epsilon": Family("Exploration in the environment that explores most."),
     "gradient_norm": Family("The gradient's norm before clipping."),
@@ -69,6 +70,7 @@ _STATISTICS = {
     "explained_variance",
     "q_value",
     "td_error",
+    "temperature",
 }
 RUN_METRICS = frozenset({"time_s", "eval_returns", *FAMILIES} - _STATISTICS)
 

@@ -1,10 +1,27 @@
 """Defaults that depend on the task. An algorithm lists its own, and the later win over the earlier."""
 
+import abc
 import fnmatch
 from typing import Any, NamedTuple
 
 from greenroom.core.config import Config, canonical
+from greenroom.core.spaces import SMALLEST_PICTURE_SIDE
 from greenroom.core.spec import Spec
+
+# Of a Box action. With so many, lasting noise topples a body, and old actions are far from the policy.
+MANY_DIMENSIONS = 4
+
+
+class Task(NamedTuple):
+    steps: int
+    spec: Spec
+
+
+class Default(abc.ABC):
+    """A value that a preset works out from the task. `greenroom list` shows it as text."""
+
+    @abc.abstractmethod
+    def __call__(self, task: Task) -> Any: ...
 
 
 class Preset(NamedTuple):
@@ -12,17 +29,20 @@ class Preset(NamedTuple):
     settings: dict[str, Any]
 
     def use(self, **settings: Any) -> "Preset":
+        """Each is a value, or a `Default`."""
         return self._replace(settings=canonical(settings))
 
     def applies(self, config: Config, spec: Spec) -> bool:
-        facts = {
-            "env": (config.env or "").removeprefix("envpool/"),
-            "observations": "atari" if spec.stack_padding else "images" if spec.has_images else "vectors",
-            "actions": "continuous" if spec.continuous_size else "discrete",
-            "memory": config.memory or "none",
+        sides = [leaf.shape[axis] for leaf in spec.observations for axis in leaf.image_axes or ()]
+        kind = "atari" if spec.stack_padding else "images" if sides else "vectors"
+        facts: dict[str, list[str]] = {
+            "env": [(config.env or "").removeprefix("envpool/")],
+            "observations": [kind] + ["grids"] * (0 < max(sides, default=0) < SMALLEST_PICTURE_SIDE),
+            "actions": ["continuous" if spec.continuous_size else "discrete"],
+            "memory": [config.memory or "none"],
         }
         return all(
-            any(fnmatch.fnmatchcase(facts[fact], pattern) for pattern in patterns)
+            any(fnmatch.fnmatchcase(value, pattern) for value in facts[fact] for pattern in patterns)
             for fact, patterns in self.conditions.items()
         )
 
@@ -30,11 +50,54 @@ class Preset(NamedTuple):
 def when(*, env: str = "", observations: str = "", actions: str = "", memory: str = "") -> Preset:
     """Each condition lists patterns, apart by spaces, of which one must match.
 
-    `env` is without envpool/. `observations` are vectors, images or atari; `actions` discrete or continuous;
-    and `memory` is none, lstm or gru.
+    `env` is without envpool/. `observations` are vectors, images or atari, and small images are grids too.
+    `actions` are discrete or continuous, and `memory` is none, lstm or gru.
     """
     conditions = {"env": env, "observations": observations, "actions": actions, "memory": memory}
     return Preset({fact: tuple(text.split()) for fact, text in conditions.items() if text}, {})
+
+
+class ByTimeLimit(Default):
+    """A discount that looks a third of the time limit ahead, within 50 to 333 steps, and else 100.
+
+    A long horizon makes returns noisy, which costs more the more dimensions of an action share the credit.
+    """
+
+    def __call__(self, task: Task) -> float:
+        longest = 333 if task.spec.continuous_size < MANY_DIMENSIONS else 100
+        return round(1 - 1 / min(max((task.spec.time_limit or 300) / 3, 50), longest), 3)
+
+    def __str__(self) -> str:
+        return "0.98..0.997"
+
+
+class BySteps(Default):
+    """The first value, and others for a budget of at least so many steps."""
+
+    unit = "steps"
+
+    def __init__(self, first: Any, later: dict[float, Any]) -> None:
+        self._first, self._later = first, later
+
+    def measure(self, task: Task) -> int:
+        return task.steps
+
+    def __call__(self, task: Task) -> Any:
+        reached = [value for least, value in self._later.items() if least <= self.measure(task)]
+        return [self._first, *reached][-1]
+
+    def __str__(self) -> str:
+        later = (f"{value}@{least:,.0f}{self.unit}" for least, value in self._later.items())
+        return "|".join([str(self._first), *later])
+
+
+class ByDimensions(BySteps):
+    """The same for the number of a Box action's dimensions."""
+
+    unit = "dimensions"
+
+    def measure(self, task: Task) -> int:
+        return task.spec.continuous_size
 
 
 always = when()
@@ -44,7 +107,6 @@ FOR_ANY_ALGORITHM = (
     when(observations="images atari").use(
         hidden=[512], activation="relu", memory_size=256, learning_rate=2.5e-4
     ),
-    when(observations="atari").use(clip_rewards=True, steps=1e7),
-    when(env="CartPole-v*").use(actors=1, steps=3e5),
-    when(env="Acrobot-v*").use(steps=4e5),
+    when(observations="grids").use(hidden=[128], memory_size=128, learning_rate=1e-3),
+    when(observations="atari").use(clip_rewards=True, steps=1e7, discount=0.99),
 )

@@ -27,7 +27,7 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
-Schedule = Literal["constant", "linear", "cosine"]
+Schedule = Literal["constant", "linear", "late", "cosine"]
 
 
 class Needs(NamedTuple):
@@ -93,6 +93,8 @@ class Group(BaseModel):
 
 
 MEMORY = Needs("memory", lambda config, spec: config.memory)
+BOX_ACTION = Needs("a Box action", lambda config, spec: spec.continuous_size)
+_CORRELATION = Needs("noise_correlation", lambda config, spec: config.noise_correlation)
 _FRESH: dict[str, Any] = {
     "group": "epochs",
     "needs": Needs("replay_size 0", lambda config, spec: not config.replay_size),
@@ -102,6 +104,10 @@ _REPLAY: dict[str, Any] = {
     "needs": Needs("replay_size", lambda config, spec: config.replay_size),
 }
 _PRIORITIES = Needs("prioritised replay", lambda config, spec: config.replay_size * config.priority_exponent)
+_NO_PRIORITIES = Needs(
+    "replay with priority_exponent 0",
+    lambda config, spec: config.replay_size and not config.priority_exponent,
+)
 
 
 class Epochs(Group):
@@ -114,13 +120,24 @@ class Replay(Group):
     replay_start: Count = setting(2000, "Transitions in replay before learning starts.", **_REPLAY)
     replay_ratio: Positive = setting(8.0, "Transitions sampled for each one inserted.", **_REPLAY)
     batch_size: Count = setting(256, "Transitions in a gradient step, rounded to whole unrolls.", **_REPLAY)
-    priority_exponent: Fraction = setting(0.6, "How far errors steer sampling; 0 is uniform.", **_REPLAY)
+    priority_exponent: Fraction = setting(0.6, "How far errors steer sampling; 0 is not at all.", **_REPLAY)
     importance_exponent: Fraction = setting(
         0.4, "How far importance weights make up for that.", group="replay", needs=_PRIORITIES
     )
+    recency: NonNegative = setting(
+        0.0,
+        "How far draws favour new data; 0 is uniform, and at 1 half are from the newest quarter.",
+        group="replay",
+        needs=_NO_PRIORITIES,
+    )
+    save_replay: bool = setting(True, "Keep replay in the run folder, for a resume.", **_REPLAY)
     burn_in: bool = setting(
         True, "Run stored memory through the unroll before.", group="replay", needs=MEMORY
     )
+
+
+class NStep(Group):
+    n_step: Count = setting(3, "Rewards before the bootstrap, within an unroll.", group="n-step targets")
 
 
 class TargetNetwork(Group):
@@ -139,5 +156,17 @@ class Exploration(Group):
     )
 
 
-class LoopSettings(Exploration, TargetNetwork, Replay, Epochs):
-    """All four. Where an algorithm does not declare one, its defaults leave the feature off."""
+class CorrelatedNoise(Group):
+    noise_correlation: Annotated[Fraction, Field(lt=1)] = setting(
+        0.0,
+        "Of a Box action's noise with that of the step before, at first, in the environment that has most.",
+        group="correlated noise",
+        needs=BOX_ACTION,
+    )
+    noise_correlation_steps: Count = setting(
+        20_000, "Transitions over which it falls to 0.", group="correlated noise", needs=_CORRELATION
+    )
+
+
+class LoopSettings(CorrelatedNoise, Exploration, TargetNetwork, Replay, Epochs):
+    """All five. Where an algorithm does not declare one, its defaults leave the feature off."""

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from greenroom.core.errors import UsageError
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+SMALLEST_PICTURE_SIDE = 36  # The Nature CNN leaves one pixel of this. A smaller image is a grid.
 SMALLEST_IMAGE_SIDE = 12
 MOST_ONE_HOT = 2048
 UNBOUNDED = 1e15  # Environments write the largest float where they mean no bound.

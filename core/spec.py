@@ -30,6 +30,8 @@ class Spec:
     max_sequence_length: int = dataclasses.field(default=32, compare=False)
     # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
     steps_wait: bool = dataclasses.field(default=False, compare=False)
+    # The steps after which episodes are cut off, where that is declared. It only steers the default discount.
+    time_limit: int | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         paths = [leaf.path for leaf in spaces.leaves(self.observation_space)]

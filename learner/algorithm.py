@@ -67,6 +67,7 @@ class Step(NamedTuple):
     scheduled: Tensors  # The present `epsilon`, and each setting that has a schedule.
     target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
     reward_unit: tf.Tensor | float = 1.0  # The root mean square of the rewards so far that were not zero.
+    value_unit: tf.Tensor | float = 1.0  # A quarter of the largest discounted sum of rewards so far.
 
 
 class Trained(NamedTuple):

@@ -1,9 +1,7 @@
 """Checkpoints: NumPy archives of plain arrays and one JSON document, with no pickle."""
 
-import io
 import json
 import logging
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 
 from greenroom.core.config import Config, checked
 from greenroom.core.errors import UsageError
-from greenroom.core.files import replacing
+from greenroom.core.files import read_arrays, remove_partial_files, write_arrays
 from greenroom.core.heads import Heads
 from greenroom.core.messages import Graph
 from greenroom.core.spec import Spec
@@ -48,11 +46,9 @@ def write(folder: Path, checkpoint: Checkpoint, kept: int = 2) -> Path:
         f"{part}/{name}": array for part in parts for name, array in parts[part].items()
     }
     folder.mkdir(exist_ok=True)
-    for left_by_a_kill in folder.glob(".*.partial"):
-        left_by_a_kill.unlink()
+    remove_partial_files(folder)  # left by a kill
     path = folder / f"{checkpoint.progress['env_steps']:012}.npz"
-    with replacing(path) as file:
-        np.savez(file, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+    write_arrays(path, {"document": np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays})
     # Any later one is damaged, or the run would have resumed from it.
     earlier = [other for other in paths_in(folder) if other <= path]
     for stale in set(paths_in(folder)) - set(earlier[-kept:]):
@@ -75,12 +71,7 @@ def read_latest(folder: Path, only: Path | None = None) -> Checkpoint:
 
 
 def read(path: Path) -> Checkpoint:
-    with zipfile.ZipFile(path) as archive:
-        # A member's checksum is compared only when it is read to its end, so that comes before NumPy.
-        arrays = {
-            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-            for name in archive.namelist()
-        }
+    arrays = read_arrays(path)
     document = json.loads(arrays.pop("document").tobytes())
     if document["format"] > FORMAT:
         raise UsageError(

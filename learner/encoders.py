@@ -12,9 +12,9 @@ import tensorflow as tf
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.spaces import MOST_ONE_HOT, Entities, Leaf
+from greenroom.core.spaces import MOST_ONE_HOT, SMALLEST_PICTURE_SIDE, Entities, Leaf
 from greenroom.core.spec import Spec
-from greenroom.learner.layers.convolutions import SMALLEST_NATURE_SIDE, convolutions
+from greenroom.learner.layers.convolutions import convolutions
 from greenroom.learner.layers.entities import EntityEncoder
 from greenroom.learner.layers.normalisers import Moments, RobustObserver
 
@@ -155,7 +155,7 @@ def _is_planar(leaf: Leaf) -> bool:
 
 def _is_pixels(leaf: Leaf) -> bool:
     """Small grids of bytes tend to hold codes, such as 0 to 10, so they are standardised instead."""
-    large = leaf.image_axes is not None and min(_network_shape(leaf)[:2]) >= SMALLEST_NATURE_SIDE
+    large = leaf.image_axes is not None and min(_network_shape(leaf)[:2]) >= SMALLEST_PICTURE_SIDE
     return large and leaf.dtype == np.uint8
 
 

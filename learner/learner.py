@@ -104,10 +104,11 @@ class Learner:
 
     def observe_rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Takes a batch of new experience. Returns how many outliers each column of each rollout has."""
-        rewards = np.concatenate(
-            [rollout.rewards * rollout.weights[..., None] for rollout in rollouts], axis=1
+        rewards = np.concatenate([rollout.rewards for rollout in rollouts], axis=1)
+        weights = np.concatenate([rollout.weights for rollout in rollouts], axis=1)
+        outliers = self.reward_scale.observe(
+            rewards, weights, self._settings["reward_weights"], self._settings["discount"][0]
         )
-        outliers = self.reward_scale.observe(rewards, self._settings["reward_weights"])
         return list(outliers.reshape(len(rollouts), -1))
 
     def update(
@@ -191,7 +192,8 @@ class Learner:
         for name, value in settings.items():
             if schedule := traits[name].schedule:
                 settings[name] = value * schedules.factor(config, schedule, env_steps)
-        return Numbers(settings, schedules.epsilon(config, env_steps), self._seed, scale.limit, scale.unit)
+        epsilon = schedules.epsilon(config, env_steps)
+        return Numbers(settings, epsilon, self._seed, scale.limit, scale.unit, scale.value_unit)
 
     def _order(self, version: int) -> np.ndarray:
         """Shuffles on the host, from the seed and the version alone, so there is no random state to save."""

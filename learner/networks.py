@@ -24,12 +24,13 @@ def dense(inputs: int, outputs: int, activation: str | None = None, gain: float 
 class Torso(keras.Layer):
     """An encoder, dense layers and, if the config asks, memory. Features are [N, width]."""
 
-    def __init__(self, spec: Spec, config: Config, extra_inputs: int = 0) -> None:
+    def __init__(self, spec: Spec, config: Config, extra_inputs: int = 0, layer_norm: bool = False) -> None:
         super().__init__()
+        self._activation, self._layer_norm = keras.activations.get(config.activation), layer_norm
         with _computing_in(config.precision):
             self.encoder = Encoder(spec, config)
             widths = [self.encoder.size + extra_inputs, *config.hidden]
-            self.hidden = [dense(*sizes, config.activation) for sizes in itertools.pairwise(widths)]
+            self.hidden = [dense(*sizes) for sizes in itertools.pairwise(widths)]
         self.width = widths[-1]
         self.cell = None
         if config.memory:
@@ -70,12 +71,18 @@ class Torso(keras.Layer):
             features = tf.concat([features, tf.cast(extra, features.dtype)], -1)
         for layer in self.hidden:
             features = layer(features)
+            features = self._activation(_normalised(features) if self._layer_norm else features)
         return tf.cast(features, tf.float32)
 
     def _recall(self, features: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert self.cell is not None
         output, states = self.cell(features, tf.split(memory, memory.shape[-1] // self.cell.units, -1))
         return output, tf.concat(states, -1)
+
+
+def _normalised(features: tf.Tensor) -> tf.Tensor:
+    """To a root mean square of 1. A mean and a learned gain would cost time, and the next layer has both."""
+    return features * tf.math.rsqrt(tf.reduce_mean(tf.square(features), -1, keepdims=True) + 1e-5)
 
 
 @contextlib.contextmanager

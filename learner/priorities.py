@@ -5,14 +5,8 @@ from __future__ import annotations
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.rollout import Rollout
-from greenroom.learner.algorithm import (
-    Loss,
-    Step,
-)
-from greenroom.learner.deferred import (
-    losses,
-    tf,
-)
+from greenroom.learner.algorithm import Loss, Step
+from greenroom.learner.deferred import losses, tf
 
 SHARE_OF_LARGEST_ERROR = 0.9  # A mean alone would hide one surprising step in a long unroll.
 

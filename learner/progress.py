@@ -16,6 +16,7 @@ from greenroom.learner.best_policy import BestPolicy
 from greenroom.learner.checkpoints import Checkpoint
 
 WINDOW = 100
+FEWEST_FIRST = 20
 Outcome = Literal["steps", "return", "time", "stopped"]
 MOST_BYTES_AWAITING_EVALUATION = 2**28
 
@@ -23,6 +24,14 @@ MOST_BYTES_AWAITING_EVALUATION = 2**28
 class Snapshot(NamedTuple):
     weights: Weights
     env_steps: int
+
+
+class Evidence(NamedTuple):
+    """Whether a run has learned."""
+
+    first_returns: list[float]
+    last_returns: list[float]
+    has_seen_reward: bool
 
 
 @dataclasses.dataclass
@@ -48,6 +57,8 @@ class Progress:
         # That is NaN where its return holds an outlier, and -1 where it was played before this start.
         window = np.reshape(saved.pop("window", []), (-1, len(spec.components) + 1))
         self._window = np.column_stack([window, np.full(len(window), -1)])
+        # Those of the run's first episodes. A run that has lost them gets no others.
+        self._first_returns: list[float] | None = saved.pop("first_returns", None if checkpoint else [])
         self._infos = collections.deque[dict[str, float]](saved.pop("infos", []), WINDOW)
         self._info_keys = set(mean_info(self._infos))
         self.counters = Counters(**{name: saved[name] for name in saved.keys() & Counters.__annotations__})
@@ -61,7 +72,7 @@ class Progress:
 
     def configure(self, config: Config) -> None:
         if config.reward_weights != self._config.reward_weights:  # The record was for another return.
-            self.best.score = self.best.vector = None
+            self.best.score = self.best.vector = self._first_returns = None
         self._config, self._component_weights = config, Heads(config, self._spec).component_weights
 
     def add(self, fragments: Sequence[Fragment], outliers: Sequence[np.ndarray]) -> None:
@@ -104,10 +115,18 @@ class Progress:
             "episode_info": mean_info(self._infos),
         }
 
+    def evidence(self, has_seen_reward: bool) -> Evidence:
+        """The first episodes to end are the shortest, so each environment gets to end two."""
+        third = self.counters.episodes // 3
+        first = (self._first_returns or [])[: min(max(2 * self._config.num_envs, FEWEST_FIRST), third)]
+        last = self._window[::-1][:third, :-2] @ self._component_weights
+        return Evidence(first, last.tolist(), has_seen_reward)
+
     def to_json(self) -> dict[str, Any]:
         window = self._window[~np.isnan(self._window[:, -1]), :-1]
         return dataclasses.asdict(self.counters) | {
             "window": window.tolist(),
+            "first_returns": self._first_returns,
             "infos": list(self._infos),
             "best_return": self.best.score,
         }
@@ -129,6 +148,8 @@ class Progress:
             )
             self._infos.append({key: value for key, value in info.items() if key in self._info_keys})
         if len(lengths):
+            if self._first_returns is not None and self.counters.episodes < WINDOW:
+                self._first_returns += (returns[:WINDOW] @ self._component_weights).tolist()
             self.counters.episodes += len(lengths)
             rows = np.column_stack([returns, lengths, versions])
             self._window = np.concatenate([self._window, rows])[-WINDOW:]

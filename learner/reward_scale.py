@@ -5,6 +5,8 @@ import numpy as np
 # A reward counts in full once this many batches have had one within a factor of LARGEST_JUMP of it.
 CONFIRMATIONS = 5
 LARGEST_JUMP = 100.0
+LARGEST_VALUE = 4.0  # in the unit of value
+FIXED = 1e30  # A count of rewards that no run can add to.
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -12,15 +14,18 @@ class RewardScale:
     """Rollouts and replay keep the true rewards. The update applies the limit of the moment."""
 
     def __init__(self, heads: int, state: np.ndarray | None = None) -> None:
-        self.state = np.zeros(2 + heads * CONFIRMATIONS) if state is None else state.astype(float)
+        self.state = np.zeros(3 + heads * CONFIRMATIONS)
+        if state is not None:
+            self.state[: len(state)] = state
         # Views: how many rewards were not zero and the sum of their squares; each head's largest, rising.
-        self._sums, self._largest = self.state[:2], self.state[2:].reshape(heads, CONFIRMATIONS)
+        self._sums, self._largest = self.state[:2], self.state[2:-1].reshape(heads, CONFIRMATIONS)
+        self._discounted_sums = np.zeros(0)  # Of each column. The largest so far ends the state.
 
     @classmethod
     def of_unit_one(cls, heads: int) -> "RewardScale":
         """For networks that learned in plain reward units, which must then stay their unit."""
         scale = cls(heads)
-        scale._sums[:] = 1e30
+        scale._sums[:] = FIXED
         return scale
 
     @property
@@ -30,13 +35,25 @@ class RewardScale:
         return np.where((limit > 0) & (limit < LARGEST_FLOAT), limit, LARGEST_FLOAT)
 
     @property
+    def has_seen_reward(self) -> bool:
+        return bool(self._sums[0])
+
+    @property
     def unit(self) -> float:
         """The root mean square of the weighted rewards that were not zero."""
         count, squares = self._sums
         return float(np.sqrt(squares / count)) if squares else 1.0
 
-    def observe(self, rewards: np.ndarray, reward_weights: np.ndarray) -> np.ndarray:
-        """Takes rewards [T, B, K], 0 in padding. Returns how many of each column [B] are over the limit."""
+    @property
+    def value_unit(self) -> float:
+        """Unlike `unit`, it keeps values near 1 whether rewards are rare or come at every step."""
+        return self.state[-1] / LARGEST_VALUE if self.state[-1] and self._sums[0] < FIXED else 1.0
+
+    def observe(
+        self, rewards: np.ndarray, weights: np.ndarray, reward_weights: np.ndarray, discount: float
+    ) -> np.ndarray:
+        """Takes rewards [T, B, K]. Returns how many of each column [B] are over the limit."""
+        rewards = rewards * weights[..., None]
         sizes, outliers = np.abs(rewards), np.zeros(rewards.shape[1], int)
         for head, largest in enumerate(self._largest):
             if (size := sizes[..., head].max()) > largest[0]:
@@ -48,4 +65,12 @@ class RewardScale:
         limited = rewards.clip(-self.limit, self.limit) if outliers.any() else rewards
         weighted = limited.reshape(-1, len(reward_weights)).dot(reward_weights)
         self._sums += np.count_nonzero(weighted), weighted.dot(weighted)
+        self._sum_up(weighted.reshape(weights.shape), weights.min(axis=0), discount)
         return outliers
+
+    def _sum_up(self, rewards: np.ndarray, goes_on: np.ndarray, discount: float) -> None:
+        """Only their size matters, so it does no harm that async actors take turns in the columns."""
+        sums = (discount ** np.arange(len(rewards))[::-1]).dot(rewards)
+        if self._discounted_sums.shape == sums.shape:
+            sums += discount ** len(rewards) * self._discounted_sums
+        self.state[-1], self._discounted_sums = max(self.state[-1], np.abs(sums).max()), sums * goes_on

@@ -17,9 +17,10 @@ from greenroom.core.messages import Example, Graph, Publish, Weights
 from greenroom.core.rollout import Fragment
 from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.progress import Outcome, Progress, Snapshot
+from greenroom.learner.progress import Evidence, Outcome, Progress, Snapshot
 from greenroom.learner.sources.base import Batch, Source
 from greenroom.learner.sources.intake import Intake
+from greenroom.learner.sources.replay_segments import Increment, Segment
 from greenroom.learner.tally import Pace, Tally
 
 if TYPE_CHECKING:  # The driver names this class's methods, and loads no TensorFlow.
@@ -165,6 +166,18 @@ class Trainer:
             graphs=self._graphs if all(graph.runtime == "litert" for graph in self._graphs.values()) else {},
         )
 
+    @_in_turn
+    def replay_increment(self) -> Increment | None:
+        return self._source.increment()
+
+    @_in_turn
+    def restore_replay(self, segment: Segment) -> bool:
+        return self._source.restore(segment)
+
+    @_in_turn
+    def evidence(self) -> Evidence:
+        return self._progress.evidence(self._learner.reward_scale.has_seen_reward)
+
     def _take_in(self, fragment: Fragment, generation: int) -> None:
         began, compiling = time.perf_counter(), self._learner.compile_seconds
         self._tally.note_arrival(fragment)
@@ -196,5 +209,6 @@ class Trainer:
         self._progress.note_weights(self.weights())
 
     def weights(self) -> Weights:
-        epsilon = schedules.epsilon(self._learner.config, self._counters.env_steps)
-        return Weights(self._counters.updates, self._learner.vector, epsilon)
+        config, steps = self._learner.config, self._counters.env_steps
+        exploration = schedules.epsilon(config, steps), schedules.noise_correlation(config, steps)
+        return Weights(self._counters.updates, self._learner.vector, *exploration)

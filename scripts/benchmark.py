@@ -24,7 +24,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import psutil
 from peers.measuring import MOST_SECONDS_TO_SOLVE, SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
-from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload
+from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload, python_of
 
 from greenroom.cli.flags import flag
 
@@ -67,10 +67,7 @@ def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float
 def peer_result(
     peer: Peer, workload: Workload, seed: int, options: argparse.Namespace
 ) -> tuple[float, float]:
-    python = options.peers / peer.venv / "bin/python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", options.peers / peer.venv], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
+    python = python_of(peer, options.peers)
     described = workload.settings | {
         "pool": workload.settings["env"].rpartition("/")[2],
         "until_solved": workload.is_race,

@@ -15,11 +15,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from peers.workloads import BASELINES
+from peers.workloads import PEERS, python_of
 
+import greenroom
 from greenroom.cli.flags import flag
 
-SIZES = {"num_envs": 32, "unroll_length": 64, "epochs": 4, "minibatches": 4}
+SIZES = ("num_envs", "unroll_length", "epochs", "minibatches")
 SPACE = {
     "learning_rate": {"low": 1e-4, "high": 5e-3, "log": True},
     "discount": {"low": 0.9, "high": 0.999, "log": True},
@@ -70,13 +71,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--against", nargs="*", default=["stable_baselines3", "sbx"])
+    for name in SIZES:
+        parser.add_argument(flag(name), type=int, help="In place of Greenroom's default.")
     options = parser.parse_args()
-    python = options.peers.absolute() / "baselines/bin/python"
-    if options.against and not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *BASELINES], check=True)
+    python = options.against and python_of(PEERS["SB3"], options.peers)
 
-    workload = SIZES | {"env": options.env, "steps": options.steps}
+    workload = {"env": options.env, "steps": options.steps}
+    defaults = greenroom.resolve_config(**workload)
+    workload |= {name: getattr(options, name) or getattr(defaults, name) for name in SIZES}
+    print(workload)
     with tempfile.TemporaryDirectory() as scratch:
         trials = greenroom_trials(workload, options.seconds, Path(scratch))
         starts = sorted(trial["start_seconds"] for trial in trials)

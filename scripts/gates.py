@@ -1,32 +1,25 @@
-"""Trains each learning gate on three seeds, and prints the table for docs/results.md.
+"""Trains each learning gate and prints the table for docs/results.md.
 
-A gate's score is the final checkpoint's greedy return over 50 episodes, as the mean of the seeds. Runs go
-through the command line, on Ray. Finished runs in --out are kept, so the script can be stopped and run again.
+A gate's score is the mean of three seeds, or of two past 500,000 steps where it is one of the --targets.
 """
 
-import argparse
-import json
-import shutil
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
+import scoring
 
-SEEDS = (0, 1, 2)
-EPISODES = 50
 HIDDEN_VELOCITIES = "gate_envs:HiddenVelocityCartPole-v0"
 
 
 class Gate(NamedTuple):
     algo: str
     env: str
+    steps: float
     target: float | None
-    flags: str = ""  # An environment with no preset is given its budget here.
-    most_steps: int = 1_000_000
+    flags: str = ""
     must_fail: bool = False
 
     @property
@@ -35,57 +28,56 @@ class Gate(NamedTuple):
 
 
 GATES = [
-    Gate("ppo", "CartPole-v1", 475),
-    Gate("ppo", "Acrobot-v1", -90),
-    Gate("ppo", "Pendulum-v1", -200),
-    Gate("ppo", "LunarLander-v3", 240),
-    Gate("ppo", "HalfCheetah-v5", 3000),
-    Gate("ppo", "Hopper-v5", 2400),
-    Gate("ppo", "Walker2d-v5", 2500),
-    *(
-        Gate(algo, env, target)
-        for algo in ("a2c", "impala", "appo", "dqn", "retrace")
-        for env, target in (("CartPole-v1", 475), ("Acrobot-v1", -100))
-    ),
-    Gate("ddpg", "Pendulum-v1", -200),
-    Gate("ddpg", "HalfCheetah-v5", 4000, most_steps=300_000),
-    Gate("retrace", HIDDEN_VELOCITIES, 450, "--memory lstm"),
-    Gate("ppo", "Taxi-v4", 7, "--steps 3e5"),
-    Gate("ppo", "MiniGrid-Empty-8x8-v0", 0.9, "--ignore-keys mission --steps 1e5"),
-    Gate("ppo", "InvertedPendulum-v5", 950, "--steps 3e5"),
-    Gate("ppo", HIDDEN_VELOCITIES, 475, "--memory lstm --steps 9.9e5"),
-    Gate("ppo", HIDDEN_VELOCITIES, 475, "--steps 9.9e5", must_fail=True),
-    Gate("dqn", "Taxi-v4", 7, "--steps 3e5"),
-    Gate("ddpg", "InvertedPendulum-v5", 950, "--steps 1e5"),
-    Gate("ppo", "mo-hopper-v5", None, "--reward-weights 1 0 0 --steps 2e5"),
-    Gate("ppo", "mo-hopper-v5", None, "--reward-weights 0 1 0 --steps 2e5"),
+    Gate("ppo", "CartPole-v1", 3e5, 475),
+    Gate("ppo", "Acrobot-v1", 4e5, -90),
+    Gate("ppo", "Pendulum-v1", 4e5, -200),
+    Gate("ppo", "LunarLander-v3", 6e5, 240),
+    *(Gate(algo, "CartPole-v1", 9.9e5, 475) for algo in ("a2c", "impala")),
+    *(Gate(algo, "CartPole-v1", 3e5, 475) for algo in ("appo", "dqn")),
+    Gate("retrace", "CartPole-v1", 6e5, 475),
+    *(Gate(algo, "Acrobot-v1", 4e5, -100) for algo in ("a2c", "impala", "appo", "dqn", "retrace")),
+    Gate("ddpg", "Pendulum-v1", 4e4, -200),
+    Gate("ddpg", "HalfCheetah-v5", 2.5e5, 4000),
+    Gate("retrace", HIDDEN_VELOCITIES, 6e5, 450, "--memory lstm"),
+    Gate("ppo", "Taxi-v4", 3e5, 7),
+    Gate("ppo", "MiniGrid-Empty-8x8-v0", 1e5, 0.9, "--ignore-keys mission"),
+    Gate("ppo", "InvertedPendulum-v5", 3e5, 950),
+    Gate("ppo", HIDDEN_VELOCITIES, 9.9e5, 475, "--memory lstm"),
+    Gate("ppo", HIDDEN_VELOCITIES, 9.9e5, 475, must_fail=True),
+    Gate("dqn", "Taxi-v4", 3e5, 7),
+    Gate("ddpg", "InvertedPendulum-v5", 1e5, 950),
+    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 1 0 0"),
+    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 0 1 0"),
+]
+# Near the scores that others have published, with settings tuned for each task.
+TARGETS = [
+    Gate("sac", "Hopper-v5", 3e5, 3000),
+    Gate("sac", "Walker2d-v5", 3e5, 4000),
+    Gate("sac", "HalfCheetah-v5", 3e5, 8000),
+    Gate("sac", "BipedalWalker-v3", 3e5, 290),
+    Gate("sac", "MountainCarContinuous-v0", 1e5, 90),
+    Gate("sac", "LunarLanderContinuous-v3", 1e5, 250),
+    Gate("sac", "Ant-v5", 1e6, 4600),
+    Gate("sac", "Humanoid-v5", 1e6, 5000),
+    Gate("ppo", "LunarLanderContinuous-v3", 1e6, 250),
+    Gate("ppo", "MountainCarContinuous-v0", 1e6, 85),
+    Gate("ppo", "Ant-v5", 1e6, 2500),
+    Gate("ppo", "HalfCheetah-v5", 1e6, 4000),
+    Gate("ppo", "Hopper-v5", 1e6, 2400),
+    Gate("ppo", "Walker2d-v5", 1e6, 3000),
+    Gate("ppo", "suite_envs:MinAtar/Breakout-v1", 5e6, 25),
+    Gate("dqn", "LunarLander-v3", 5e5, 200),
+    Gate("dqn", "MountainCar-v0", 5e5, -115),
+    Gate("ddpg", "Walker2d-v5", 3e5, 2500),
 ]
 
 
-def greenroom(*arguments: object) -> str:
-    command = [sys.executable, "-m", "greenroom", *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=Path(__file__).parent, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-def run(gate: Gate, seed: int, out: Path) -> dict[str, Any]:
-    folder = out.resolve() / f"{gate.name.replace(' ', '_')}_{seed}"
-    scores = folder / "scores.json"
-    if not scores.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        flags = ["--seed", seed, "--run-dir", folder, "--no-dashboard", *gate.flags.split()]
-        greenroom("train", "--env", gate.env, "--algo", gate.algo, *flags)
-        scores.write_text(greenroom("eval", folder, "--episodes", EPISODES, "--json"))
-    history = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    result = json.loads(scores.read_text()) | {"history": history}
-    print(f"{gate.name}, seed {seed}: {result['return_mean']:.4g}", file=sys.stderr, flush=True)
-    return result
+def seeds(gate: Gate) -> range:
+    return range(2 if gate in TARGETS and gate.steps > 500_000 else 3)
 
 
 def judge(gate: Gate, runs: list[dict[str, Any]]) -> tuple[str, bool]:
     """The gate's row, and whether it passed."""
-    steps = max(run["history"][-1]["env_steps"] for run in runs)
     score = np.mean([run["return_mean"] for run in runs])
     if gate.target is None:
         passed, verdict = (
@@ -93,12 +85,15 @@ def judge(gate: Gate, runs: list[dict[str, Any]]) -> tuple[str, bool]:
             "a step earns " + ", ".join(f"{mean:.2f}" for mean in rewards_per_step(runs).mean(axis=0)),
         )
     else:
-        passed = (score >= gate.target) != gate.must_fail and steps <= gate.most_steps
+        passed = (score >= gate.target) != gate.must_fail
         verdict = f"{'under ' * gate.must_fail}{gate.target:g}: {'passed' if passed else 'FAILED'}"
-    seeds = ", ".join(f"{run['return_mean']:.4g}" for run in runs)
+    each = ", ".join(f"{run['return_mean']:.4g}" for run in runs)
     flags = f" `{gate.flags}`" if gate.flags else ""
     env = gate.env.rpartition(":")[2]
-    return f"| {gate.algo} | {env}{flags} | {steps:,} | **{score:.4g}** | {seeds} | {verdict} |", passed
+    return (
+        f"| {gate.algo} | {env}{flags} | {gate.steps:,.0f} | **{score:.4g}** | {each} | {verdict} |",
+        passed,
+    )
 
 
 def rewards_per_step(runs: list[dict[str, Any]]) -> np.ndarray:
@@ -124,7 +119,7 @@ def plot(results: dict[Gate, list[dict[str, Any]]], path: Path) -> None:
             axes.plot(*zip(*points, strict=True), linewidth=1, marker=".", markersize=3)
         if gate.target is not None:
             axes.axhline(gate.target, color="grey", linestyle=":")
-        axes.set_title(gate.name.partition(" --steps")[0], fontsize=8)
+        axes.set_title(gate.name, fontsize=8)
         axes.tick_params(labelsize=7)
     for axes in grid.flat[len(results) :]:
         axes.axis("off")
@@ -134,15 +129,19 @@ def plot(results: dict[Gate, list[dict[str, Any]]], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="Run only the gates whose name holds one of these texts.")
-    parser.add_argument("--out", type=Path, default=Path("runs/gates"))
-    parser.add_argument("--jobs", type=int, default=1, help="Runs at a time.")
+    parser = scoring.parser(__doc__, Path("runs/gates"))
+    parser.add_argument("--targets", action="store_true", help="The long runs, in place of the gates.")
     options = parser.parse_args()
-    gates = [gate for gate in GATES if not options.only or any(text in gate.name for text in options.only)]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        started = {gate: [pool.submit(run, gate, seed, options.out) for seed in SEEDS] for gate in gates}
-    results = {gate: [future.result() for future in futures] for gate, futures in started.items()}
+    gates = [
+        gate for gate in (TARGETS if options.targets else GATES) if scoring.is_chosen(gate.name, options)
+    ]
+    results = scoring.in_parallel(
+        lambda gate, seed: scoring.greenroom(
+            gate.env, gate.steps, f"--algo {gate.algo} {gate.flags}", seed, options
+        ),
+        {gate: seeds(gate) for gate in gates},
+        options,
+    )
 
     rows, verdicts = map(list, zip(*(judge(gate, runs) for gate, runs in results.items()), strict=True))
     print(

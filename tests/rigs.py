@@ -38,8 +38,8 @@ class Rig:
         actor.load(self.graph, self.example)
         return actor
 
-    def collect(self, epsilon=0.5):
-        return self.actor.collect(Weights(self.version, self.learner.vector, epsilon))
+    def collect(self, epsilon=0.5, noise_correlation=0.0):
+        return self.actor.collect(Weights(self.version, self.learner.vector, epsilon, noise_correlation))
 
     def update(self, rollout, **options):
         self.version += 1

@@ -18,12 +18,15 @@ from greenroom.core.messages import EnvCall
 from greenroom.core.spec import MASK_KEYS, Arrays, Padding, Spec
 
 MASK_METHOD = "action_masks"
+TIME_LIMIT = "_max_episode_steps"  # of Gymnasium's TimeLimit
+NO_LIMIT = 2**31 - 1  # as EnvPool has it
 INTERFACE = "as in Gymnasium. For an environment of the old Gym, Shimmy has a wrapper."
 
 
 class Environments(abc.ABC):
     spec: Spec
     count: int
+    time_limit: int | None
     # Hears of each step as it is done, since one of the whole batch may take minutes.
     after_step: Callable[[int], None] = staticmethod(lambda steps: None)
 
@@ -64,6 +67,8 @@ class Separate(Environments):
         spaces = (getattr(first, name, None) for name in ("observation_space", "action_space"))
         self.spec = _spec(first, *spaces, config=config, padding=padding)
         self.count = len(envs)
+        is_limited = first.has_wrapper_attr(TIME_LIMIT)
+        self.time_limit = _whole(first.get_wrapper_attr(TIME_LIMIT) if is_limited else None)
         self.members, self._seed, self._reward_keys = envs, seed, config.reward_keys
         self._mask_methods = self.methods(MASK_METHOD) if self.spec.mask_size else []
         self._ended = [False] * self.count
@@ -170,6 +175,9 @@ class Vectorised(Environments):
             env, env.single_observation_space, env.single_action_space, config=config, padding=padding
         )
         self.count = env.num_envs
+        settings = getattr(env, "config", None)  # EnvPool's
+        settings = settings if isinstance(settings, Mapping) else vars(env.unwrapped)
+        self.time_limit = _whole(settings.get("max_episode_steps"))
         self._env, self._seed, self._reward_keys = env, seed, config.reward_keys
         self._mask_methods = self.methods(MASK_METHOD)
         self._ended = np.zeros(self.count, bool)
@@ -239,6 +247,10 @@ def _spec(env: Any, *spaces: Any, config: Config, padding: Padding) -> Spec:
         tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",)
     )
     return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding, config.max_sequence_length)
+
+
+def _whole(limit: Any) -> int | None:
+    return int(limit) if isinstance(limit, int | np.integer) and 0 < limit < NO_LIMIT else None
 
 
 def _components(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:

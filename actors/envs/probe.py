@@ -39,7 +39,7 @@ def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
         waits = _steps_wait(envs, first, TRIAL_STEPS if times_steps else 1)
         if isinstance(envs, Separate) and config.num_envs > 1:
             _check_second_copy(recipe, config, envs.members[0])
-    return dataclasses.replace(envs.spec, steps_wait=waits and times_steps)
+    return dataclasses.replace(envs.spec, steps_wait=waits and times_steps, time_limit=envs.time_limit)
 
 
 @contextlib.contextmanager

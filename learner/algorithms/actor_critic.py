@@ -9,6 +9,8 @@ from greenroom.core.batching import Batching
 from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import (
+    BOX_ACTION,
+    CorrelatedNoise,
     Epochs,
     Needs,
     NonNegative,
@@ -18,15 +20,7 @@ from greenroom.core.settings import (
     setting,
 )
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import (
-    Algorithm,
-    Decision,
-    Loss,
-    Step,
-    Tensors,
-    Trained,
-    stepwise,
-)
+from greenroom.learner.algorithm import Algorithm, Decision, Loss, Step, Tensors, Trained, stepwise
 from greenroom.learner.algorithms.auxiliary import AuxiliaryTasks
 from greenroom.learner.deferred import (
     distributions,
@@ -40,11 +34,10 @@ from greenroom.learner.deferred import (
 
 GROUP = "policy gradient"
 _ENTROPY = Needs("entropy_cost", lambda config, spec: config.entropy_cost)
-_BOX = Needs("a Box action", lambda config, spec: spec.continuous_size)
 
 
 class ActorCritic(Algorithm):
-    class Settings(AuxiliaryTasks, Epochs):
+    class Settings(AuxiliaryTasks, CorrelatedNoise, Epochs):
         value_scale: Several[NonNegative] = setting(
             (0.5,), "Value loss scale: one, or one each.", group=GROUP, per_head=True
         )
@@ -52,7 +45,7 @@ class ActorCritic(Algorithm):
             True, "Standardise each head's returns (PopArt).", group=GROUP, shapes_network=True
         )
         initial_log_std: Real = setting(
-            -0.5, "Log σ of Box actions, whose range is [-1, 1].", group=GROUP, needs=_BOX
+            -0.5, "Log σ of Box actions, whose range is [-1, 1].", group=GROUP, needs=BOX_ACTION
         )
         entropy_cost: NonNegative = setting(
             0.0, "The weight of the entropy bonus.", group=GROUP, schedule="entropy_schedule"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from greenroom.core.presets import ASYNCHRONOUS
 from greenroom.learner.algorithms.impala import Impala
-from greenroom.learner.algorithms.ppo import BY_SPACES, PPO
+from greenroom.learner.algorithms.ppo import BY_TASK, PPO
 
 
 class APPO(PPO, Impala):
     """PPO's policy loss on IMPALA's V-trace targets, asynchronously."""
 
-    presets = [ASYNCHRONOUS, *BY_SPACES]
+    presets = [ASYNCHRONOUS, *BY_TASK]

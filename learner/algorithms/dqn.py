@@ -8,36 +8,23 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.presets import always
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import (
-    Count,
-    Needs,
-    Real,
-    setting,
-)
+from greenroom.core.settings import Count, Needs, NStep, Real, setting
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import (
-    Step,
-)
+from greenroom.learner.algorithm import Step
 from greenroom.learner.algorithms.q_learning import QLearning
-from greenroom.learner.deferred import (
-    distributions,
-    losses,
-    tf,
-)
+from greenroom.learner.deferred import distributions, losses, tf
 
 DEFAULT_VALUE_RANGE = (-10.0, 10.0)
-_N_STEP = Needs("q_target n_step", lambda config, spec: config.q_target == "n_step")
 _ATOMS = Needs("atoms above 1", lambda config, spec: config.atoms > 1)
 
 
 class DQN(QLearning):
     """Double, duelling Q-learning from replay."""
 
-    class Settings(QLearning.Settings):
+    class Settings(NStep, QLearning.Settings):
         q_target: Literal["n_step", "lambda"] = setting(
             "n_step", "n-step returns, or Peng's Q(λ).", group="DQN"
         )
-        n_step: Count = setting(3, "Rewards before the bootstrap.", group="DQN", needs=_N_STEP)
         atoms: Count = setting(
             1, "More than 1 learns a categorical distribution of returns.", group="DQN", shapes_network=True
         )
@@ -69,7 +56,8 @@ class DQN(QLearning):
 
     @classmethod
     def unused(cls, config: Config) -> dict[str, str]:
-        return {"lambda": "q_target lambda"} if config.as_group(DQN.Settings).q_target == "n_step" else {}
+        is_n_step = config.as_group(DQN.Settings).q_target == "n_step"
+        return {"lambda": "q_target lambda"} if is_n_step else {"n_step": "q_target n_step"}
 
     @property
     def outputs_per_action(self) -> int:

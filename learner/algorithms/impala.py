@@ -5,10 +5,7 @@ from __future__ import annotations
 from greenroom.core.presets import ASYNCHRONOUS
 from greenroom.core.rollout import Rollout
 from greenroom.learner.algorithms.a2c import A2C
-from greenroom.learner.deferred import (
-    losses,
-    tf,
-)
+from greenroom.learner.deferred import losses, tf
 
 
 class Impala(A2C):

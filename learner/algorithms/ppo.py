@@ -7,49 +7,58 @@ uses up none of the clipping range. At lag 0 this is plain PPO.
 
 from __future__ import annotations
 
-from greenroom.core.presets import FOR_ANY_ALGORITHM, when
+from greenroom.core.presets import (
+    FOR_ANY_ALGORITHM,
+    MANY_DIMENSIONS,
+    ByDimensions,
+    BySteps,
+    ByTimeLimit,
+    always,
+    when,
+)
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import (
-    Positive,
-    Schedule,
-    setting,
-)
-from greenroom.learner.algorithm import (
-    Step,
-    Tensors,
-)
+from greenroom.core.settings import Positive, Schedule, setting
+from greenroom.learner.algorithm import Step, Tensors
 from greenroom.learner.algorithms.actor_critic import ActorCritic
-from greenroom.learner.deferred import (
-    losses,
-    tf,
-)
+from greenroom.learner.deferred import losses, tf
 
 KL_TOLERANCE = 1.5  # As in Stable-Baselines3, so that a target carries over.
-BY_SPACES = (
-    when(actions="discrete").use(num_envs=32, unroll_length=64, epochs=4, minibatches=4, learning_rate=1e-3),
-    when(actions="discrete").use(entropy_cost=0.01, entropy_schedule="linear"),
+# A short run needs small batches, to get enough updates, and more of each.
+BY_TASK = (
+    always.use(num_envs=16, discount=ByTimeLimit(), learning_rate_schedule="late", entropy_schedule="linear"),
+    when(actions="discrete").use(
+        num_envs=BySteps(16, {6e5: 32}),
+        unroll_length=BySteps(32, {3e5: 64}),
+        epochs=BySteps(8, {6e5: 6, 2e6: 3}),
+        minibatches=BySteps(4, {6e5: 8}),
+        learning_rate=1e-3,
+        lambda_=BySteps(0.9, {3e5: 0.95}),
+        entropy_cost=0.03,
+    ),
     when(actions="continuous").use(
-        num_envs=32, unroll_length=64, epochs=10, minibatches=8, learning_rate=5e-4
+        unroll_length=BySteps(32, {1.5e5: 64, 6e5: 128}),
+        epochs=10,
+        minibatches=BySteps(4, {1.5e5: 8, 6e5: 16}),
+        hidden=[128, 128],
+        learning_rate=BySteps(4e-4, {6e5: 2.5e-4}),
+        lambda_=ByDimensions(0.94, {MANY_DIMENSIONS: 0.92, 8: 0.88}),
+        initial_log_std=ByDimensions(-0.1, {MANY_DIMENSIONS: -0.8, 8: -1.1}),
+        entropy_cost=0.003,
+        noise_correlation=ByDimensions(0.98, {MANY_DIMENSIONS: 0.0}),
+        noise_correlation_steps=BySteps(1e4, {1.5e5: 3e4, 6e5: 5e4}),
     ),
-    when(memory="lstm gru").use(num_envs=64, unroll_length=32),
+    when(memory="lstm gru").use(num_envs=BySteps(32, {3e5: 64}), unroll_length=32, minibatches=4),
     *FOR_ANY_ALGORITHM,
-    when(observations="atari").use(num_envs=16, unroll_length=64, clip=0.1, entropy_schedule="constant"),
+    when(observations="images").use(epochs=4, minibatches=4),
+    when(observations="grids").use(epochs=BySteps(4, {2e6: 3}), learning_rate=1.5e-3, entropy_cost=0.04),
+    when(observations="atari").use(num_envs=16, unroll_length=64, epochs=4, minibatches=4, clip=0.1),
+    when(observations="atari").use(
+        entropy_cost=0.01, entropy_schedule="constant", learning_rate_schedule="linear"
+    ),
 )
-BY_ENVIRONMENT = (
-    when(env="CartPole-v*", memory="none").use(unroll_length=32, epochs=8, minibatches=2, lambda_=0.9),
-    when(env="CartPole-v*", memory="none").use(
-        learning_rate=2e-3, entropy_cost=0.005, entropy_schedule="constant"
-    ),
-    when(env="Pendulum-v*").use(steps=4e5, discount=0.95, learning_rate=1e-3),
-    when(env="LunarLander-v*").use(steps=6e5, discount=0.997, lambda_=0.97, epochs=6, minibatches=8),
-    when(env="HalfCheetah-v* Hopper-v* Walker2d-v* mo-hopper-v*").use(
-        steps=9.9e5, num_envs=16, unroll_length=128
-    ),
-    when(env="Hopper-v*").use(hidden=[128, 128], discount=0.993, minibatches=16, learning_rate=3e-4),
-    when(env="Hopper-v*").use(entropy_cost=0.002, initial_log_std=-0.1),
-    when(env="HalfCheetah-v*").use(hidden=[128, 128], activation="relu", discount=0.98, lambda_=0.92),
-    when(env="ALE/Pong-v* Pong-v*").use(steps=4e6, unroll_length=128, epochs=3, minibatches=8, clip=0.2),
-    when(env="ALE/Pong-v* Pong-v*").use(learning_rate=6e-4, discount=0.98),
+# The defaults for Atari have not been shown to come within a tenth of it.
+PONG = when(env="ALE/Pong-v* Pong-v*").use(
+    steps=4e6, unroll_length=128, epochs=3, minibatches=8, clip=0.2, learning_rate=6e-4, discount=0.98
 )
 
 
@@ -65,7 +74,7 @@ class PPO(ActorCritic):
             None, "End an update's epochs once the KL passes 1.5 times this.", group="PPO"
         )
 
-    presets = [*BY_SPACES, *BY_ENVIRONMENT]
+    presets = [*BY_TASK, PONG]
 
     def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:
         loss, extra = losses.clipped_ppo_loss(

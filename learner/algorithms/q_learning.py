@@ -5,32 +5,13 @@ from __future__ import annotations
 import abc
 
 from greenroom.core.config import Config
-from greenroom.core.presets import ASYNCHRONOUS, FOR_ANY_ALGORITHM, always, when
+from greenroom.core.presets import ASYNCHRONOUS, FOR_ANY_ALGORITHM, ByTimeLimit, always, when
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import (
-    Exploration,
-    Replay,
-    TargetNetwork,
-    setting,
-)
+from greenroom.core.settings import Exploration, Replay, TargetNetwork, setting
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import (
-    ONE_DISCRETE,
-    Algorithm,
-    Decision,
-    Loss,
-    Step,
-    Trained,
-)
+from greenroom.learner.algorithm import ONE_DISCRETE, Algorithm, Decision, Loss, Step, Trained
 from greenroom.learner.algorithms.auxiliary import AuxiliaryTasks
-from greenroom.learner.deferred import (
-    distributions,
-    encoders,
-    losses,
-    networks,
-    pixel_control,
-    tf,
-)
+from greenroom.learner.deferred import distributions, encoders, losses, networks, pixel_control, tf
 from greenroom.learner.priorities import check_replays, replayed_loss
 
 GROUP = "Q-learning"
@@ -51,11 +32,13 @@ class QLearning(Algorithm):
         ASYNCHRONOUS,
         # With tanh: a ReLU network that has learned negative values makes unseen states look worse still.
         always.use(num_envs=32, unroll_length=8, hidden=[128, 128], learning_rate=1e-3, max_gradient_norm=10),
-        always.use(replay_size=2e5, target_rate=0.02, lambda_=0.9),
-        always.use(epsilon_end=0.2, epsilon_spread=2, epsilon_steps=5e4),
-        when(memory="lstm gru").use(hidden=[64], learning_rate=3e-3, discount=0.98),
+        always.use(replay_size=2e5, replay_ratio=16, target_rate=0.02, discount=ByTimeLimit(), lambda_=0.9),
+        always.use(epsilon_end=0.15, epsilon_spread=2, epsilon_steps=5e4),
+        # Once the early failures have left replay, a policy with memory forgets how to recover.
+        when(memory="lstm gru").use(hidden=[64], learning_rate=2e-3, replay_size=6e5, replay_ratio=8),
         *FOR_ANY_ALGORITHM,
-        when(observations="atari").use(num_envs=16, learning_rate=1e-4, discount=0.99),
+        when(observations="images").use(replay_ratio=8),
+        when(observations="atari").use(num_envs=16, learning_rate=1e-4),
         when(observations="atari").use(replay_size=5e5, replay_start=2e4, replay_ratio=4, batch_size=128),
         when(observations="atari").use(
             target_period=500, target_rate=1, epsilon_end=0.1, epsilon_steps=2.5e5

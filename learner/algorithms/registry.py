@@ -7,7 +7,7 @@ from greenroom.core.errors import UsageError, suggest
 from greenroom.core.settings import Group
 from greenroom.learner import tensorflow_setup
 from greenroom.learner.algorithm import Algorithm
-from greenroom.learner.algorithms import a2c, appo, ddpg, dqn, impala, ppo, retrace
+from greenroom.learner.algorithms import a2c, appo, ddpg, dqn, impala, ppo, retrace, sac
 
 BUILT_IN: dict[str, type[Algorithm]] = {
     "ppo": ppo.PPO,
@@ -16,6 +16,7 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "impala": impala.Impala,
     "dqn": dqn.DQN,
     "retrace": retrace.Retrace,
+    "sac": sac.SAC,
     "ddpg": ddpg.DDPG,
 }
 

@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from greenroom.core.presets import when
 from greenroom.core.rollout import Rollout
 from greenroom.learner.algorithms.q_learning import QLearning
-from greenroom.learner.deferred import (
-    losses,
-    tf,
-)
+from greenroom.learner.deferred import losses, tf
 
 
 class Retrace(QLearning):
     """Q-learning with Retrace(λ) from replay."""
-
-    presets = [
-        *QLearning.presets,
-        when(env="CartPole-v*", memory="none").use(
-            steps=6e5, replay_size=6e5, hidden=[64, 64], activation="relu", discount=0.98, learning_rate=2e-3
-        ),
-        # Replay keeps the whole run: once the early falls have left it, the policy forgets how to recover.
-        when(env="*CartPole-v*", memory="lstm gru").use(steps=6e5, replay_size=6e5, discount=0.99),
-    ]
 
     def errors(self, rollout: Rollout, online: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         rewards, continuations = self.rewards_and_continuations(rollout)

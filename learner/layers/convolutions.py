@@ -3,7 +3,8 @@
 import keras
 import tensorflow as tf
 
-SMALLEST_NATURE_SIDE = 36  # Its three convolutions leave one pixel of this.
+from greenroom.core.spaces import SMALLEST_PICTURE_SIDE
+
 NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Filters, size and stride.
 GRID_CONVOLUTIONS = ((16, 3, 1), (32, 3, 2))
 
@@ -38,7 +39,7 @@ class Convolution(keras.layers.Conv2D):
 
 def convolutions(shape: tuple[int, ...], is_planar: bool) -> keras.Model:
     """For images [height, width, channels]: the Nature CNN, or a smaller one for a grid."""
-    plan = NATURE_CONVOLUTIONS if min(shape[:2]) >= SMALLEST_NATURE_SIDE else GRID_CONVOLUTIONS
+    plan = NATURE_CONVOLUTIONS if min(shape[:2]) >= SMALLEST_PICTURE_SIDE else GRID_CONVOLUTIONS
     layers = [
         Convolution(*layer, activation="relu", kernel_initializer=keras.initializers.Orthogonal(2**0.5))
         for layer in plan

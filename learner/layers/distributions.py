@@ -13,6 +13,8 @@ from greenroom.learner.networks import dense
 
 ILLEGAL_LOGIT = -1e9  # Finite, so that a mask with no legal option, as in padding, gives no NaN.
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# A squashed policy's log σ lies between -6 and 1, and starts near 0, where its actions are about uniform.
+LOG_STD_MIDDLE, LOG_STD_REACH, LOG_STD_SHIFT = -2.5, 3.5, 0.85
 
 
 class Choices:
@@ -105,6 +107,28 @@ class PolicyHead(keras.Layer):
         if self._spec.mask_size:
             masks = tf.reshape(masks, [-1, self._spec.mask_size])
         return Distribution(self._spec, self.outputs(features), self.log_std.value, masks)
+
+
+def squashed_parameters(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and log σ before the tanh, from a network's outputs [N, 2 × dimensions]."""
+    mean, raw = tf.split(outputs, 2, -1)
+    return mean, LOG_STD_MIDDLE + LOG_STD_REACH * tf.tanh(raw / LOG_STD_REACH + LOG_STD_SHIFT)
+
+
+def squashed_sample(outputs: tf.Tensor, normal: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The tanh of a Gaussian sample, and its log-density, which stays exact where the tanh rounds to ±1."""
+    mean, log_std = squashed_parameters(outputs)
+    unsquashed = mean + tf.exp(log_std) * normal
+    size = tf.abs(unsquashed)
+    log_slope = 2 * (math.log(2) - size - tf.math.log(1 + tf.exp(-2 * size)))
+    log_densities = -0.5 * tf.square(normal) - log_std - HALF_LOG_TWO_PI - log_slope
+    return tf.tanh(unsquashed), tf.reduce_sum(log_densities, -1)
+
+
+def by_leaf(spec: Spec, actions: tf.Tensor) -> list[tf.Tensor]:
+    """Cuts Box actions [N, dimensions] into the leaves of the action space."""
+    parts = zip(spec.actions, spans(spec), strict=True)
+    return [tf.reshape(actions[:, span], [-1, *leaf.shape]) for leaf, span in parts]
 
 
 def spans(spec: Spec) -> list[slice]:

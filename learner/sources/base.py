@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from greenroom.core.rollout import Fragment, Rollout
+from greenroom.learner.sources.replay_segments import Increment, Segment
 
 
 class Batch(NamedTuple):
@@ -30,6 +31,14 @@ class Source(abc.ABC):
 
     def finish_batch(self, errors: np.ndarray | None) -> None:
         """Takes the size of each unroll's error, unless the update was left out."""
+
+    def increment(self) -> Increment | None:
+        """The next part of what it holds that has not been saved."""
+        return None
+
+    def restore(self, segment: Segment) -> bool:
+        """Returns whether it could use what was saved."""
+        return False
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -15,6 +15,7 @@ from greenroom.core.heads import Heads
 from greenroom.core.limits import available_memory
 from greenroom.core.rollout import Fragment, Rollout, blank
 from greenroom.core.spec import Spec
+from greenroom.learner.sources.replay_segments import LARGEST_SEGMENT_BYTES, Increment, Segment
 from greenroom.learner.sources.sum_tree import SumTree
 
 SMALLEST_PRIORITY = 1e-6
@@ -33,6 +34,7 @@ class ReplayBuffer:
         self._config, self._steps = config, config.unroll_length
         self._burns_in = bool(config.memory and config.burn_in)
         self._depth = unroll.states[0].shape[-1] if unroll.frames else 0
+        self._is_two_back = self._depth and self._burns_in  # The steps that burn in need older frames too.
         self._capacity = -(-config.replay_size // self._steps)
         slot = self._own_frames(unroll)
         self.bytes = self._capacity * (sum(array.nbytes for array in tree.flatten(slot)) + 3 * 8 + 1)
@@ -44,7 +46,8 @@ class ReplayBuffer:
             )
         self._slots = tree.map_structure(lambda a: np.zeros((self._capacity, *a[:, 0].shape), a.dtype), slot)
         # Unrolls are numbered as they arrive; a slot's index is its number modulo the capacity.
-        self._written = 0
+        self._written = self._saved = 0
+        self._unbroken_since = 0  # Before it, saved unrolls were lost.
         self._previous = np.zeros(self._capacity, np.int64)
         self._following = np.arange(self._capacity)  # The next unroll's slot, or its own while there is none.
         self._priorities = SumTree(self._capacity)  # Already raised to their exponent.
@@ -72,11 +75,21 @@ class ReplayBuffer:
         self._newest[fragment.actor] = (fragment.number, self._write(rollout, previous))
         self._inserted_steps += int(np.count_nonzero(rollout.weights))
 
-    def sample(self, count: int, random: np.random.Generator, importance_exponent: float) -> Sample:
+    def sample_by_priority(
+        self, count: int, random: np.random.Generator, importance_exponent: float
+    ) -> Sample:
         slots = self._priorities.draw(count, random)
         priorities = self._priorities[slots]
-        importance = (priorities / priorities.min()) ** -importance_exponent
+        return self._sample(slots, (priorities / priorities.min()) ** -importance_exponent)
 
+    def sample_by_age(self, count: int, random: np.random.Generator, recency: float) -> Sample:
+        ages = min(self._written, self._capacity) * random.random(count) ** (1 + recency)
+        slots = (self._written - 1 - ages.astype(int)) % self._capacity
+        if len(unusable := np.flatnonzero(self._priorities[slots] == 0)):
+            slots[unusable] = self._priorities.draw(len(unusable), random)
+        return self._sample(slots, np.ones(count))
+
+    def _sample(self, slots: np.ndarray, importance: np.ndarray) -> Sample:
         rollout, first = self._read(slots), slots
         if self._burns_in:
             first = self._previous[slots] % self._capacity
@@ -94,6 +107,35 @@ class ReplayBuffer:
         priorities = (errors.astype(float) + SMALLEST_PRIORITY) ** exponent
         self._priorities[slots] = priorities * (self._priorities[slots] > 0)  # Padding may have come since.
         self._highest_priority = max(self._highest_priority, priorities.max())
+
+    def increment(self) -> Increment | None:
+        """The next unrolls that have not been saved."""
+        oldest = max(self._written - self._capacity, 0)
+        first, most = max(self._saved, oldest), max(LARGEST_SEGMENT_BYTES * self._capacity // self.bytes, 1)
+        self._saved = min(first + most, self._written)
+        slots = np.arange(first, self._saved) % self._capacity
+        segment = Segment(first, self._previous[slots], [store[slots] for store in tree.flatten(self._slots)])
+        return Increment(segment, oldest, self._saved == self._written) if len(slots) else None
+
+    def restore(self, segment: Segment) -> bool:
+        """Takes saved segments in their order, with any gaps. Returns whether this one fits."""
+        count, stores = segment.previous.size, tree.flatten(self._slots)
+        layout = [((count, *store.shape[1:]), store.dtype) for store in (self._previous, *stores)]
+        given = [(array.shape, array.dtype) for array in (segment.previous, *segment.arrays)]
+        if given != layout or segment.first < self._written:
+            return False
+        if segment.first > self._written:  # What the slots of the lost ones hold is out of date.
+            lost = np.arange(max(self._written, segment.first - self._capacity), segment.first)
+            self._priorities[lost % self._capacity] = 0
+            self._retire_followers(lost % self._capacity)
+            self._written = self._unbroken_since = segment.first
+        for start in range(0, count, self._capacity):  # replay_size may have been lowered.
+            part = slice(start, start + self._capacity)
+            rollout = tree.unflatten_as(self._slots, [array[part].swapaxes(0, 1) for array in segment.arrays])
+            self._write(rollout, segment.previous[part])
+            self._inserted_steps += int(np.count_nonzero(rollout.weights))
+        self._saved = self._written
+        return True
 
     def _next_numbers(self, rollout: Rollout) -> np.ndarray:
         return self._written + np.arange(rollout.weights.shape[1])
@@ -114,15 +156,19 @@ class ReplayBuffer:
 
     def _link(self, slots: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """Retires the unrolls that needed what the slots held. Returns which new ones have all they need."""
-        is_two_back = self._depth and self._burns_in
-        followers = self._following[slots]
         if self._written > self._capacity:
-            retired = np.concatenate([followers, self._following[followers]]) if is_two_back else followers
-            self._priorities[retired] = 0
+            self._retire_followers(slots)
         self._previous[slots], self._following[slots] = previous, slots
-        self._following[previous % self._capacity] = slots
-        oldest_needed = self._previous[previous % self._capacity] if is_two_back else previous
-        return oldest_needed >= self._written - self._capacity
+        oldest = max(self._written - self._capacity, self._unbroken_since)
+        is_whole = previous >= oldest
+        self._following[previous[is_whole] % self._capacity] = slots[is_whole]
+        return is_whole & (self._previous[previous % self._capacity] >= oldest if self._is_two_back else True)
+
+    def _retire_followers(self, slots: np.ndarray) -> None:
+        followers = self._following[slots]
+        self._priorities[
+            np.append(followers, self._following[followers] if self._is_two_back else followers[:0])
+        ] = 0
 
     def _read(self, slots: np.ndarray) -> Rollout:
         return tree.map_structure(lambda store: store.take(slots, axis=0).swapaxes(0, 1), self._slots)

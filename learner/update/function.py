@@ -31,6 +31,7 @@ class Numbers(NamedTuple):
     seed: Any
     reward_limit: Any  # [K]
     reward_unit: Any
+    value_unit: Any
 
 
 class Update:
@@ -129,7 +130,8 @@ class Update:
             slow.refuse_assignments("The target network")
 
         scheduled = {name: settings[name] for name in settings if algorithm.settings.traits[name].schedule}
-        step = Step(targets, scheduled | {"epsilon": numbers.epsilon}, target_network, numbers.reward_unit)
+        scheduled["epsilon"] = numbers.epsilon
+        step = Step(targets, scheduled, target_network, numbers.reward_unit, numbers.value_unit)
         trained = {name: state.weights[name] for name in algorithm.optimisers}
         with tf.GradientTape() as tape:
             tape.watch(trained)

@@ -1,5 +1,8 @@
 """What benchmark.py times, and against whom."""
 
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from peers.measuring import SOLVED_RETURN
@@ -23,9 +26,10 @@ class Workload(NamedTuple):
         return "stop_at_return" in self.settings
 
 
+SUITE_PACKAGES = ["gymnasium[mujoco]", "minatar", "minigrid", "popgym"]
 COMMON = ["torch==2.13.0", "envpool", "psutil"]
 BASELINES, RLLIB = (
-    [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "optuna"],
+    [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "optuna", *SUITE_PACKAGES],
     [*COMMON, "ray[rllib]==2.61.*"],
 )
 PEERS = {
@@ -37,6 +41,16 @@ PEERS = {
 }
 SB = ("SBX", "SB3")
 WITH_PPO = (*SB, "Sample Factory", "RLlib PPO")
+
+
+def python_of(peer: Peer, folder: Path) -> Path:
+    """That of the peer's own virtual environment, which is made if it is missing."""
+    python = folder.absolute() / peer.venv / "bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
+    return python
+
 
 CARTPOLE = {
     "env": "CartPole-v1",

@@ -83,7 +83,7 @@ class Display:
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
             self._console.print(f"{time.monotonic() - self._began:.0f} s: {status}")
 
-    def summary(self, outcome: str, record: dict[str, Any], folder: str) -> None:
+    def summary(self, outcome: str, record: dict[str, Any], folder: str, advice: str | None) -> None:
         record = {"env_steps": 0, "updates": 0, "episodes": 0, "return_mean": None} | record
         episodes = 0 if record["return_mean"] is None else min(record["episodes"], WINDOW)
         score = (
@@ -101,6 +101,8 @@ class Display:
             )
         if limit := _limit(record.get("seconds", {}), self._config):
             self._console.print(limit)
+        if advice:
+            self._console.print(advice)
         self._console.print(
             f"Next: greenroom {'resume' if outcome in ('stopped', 'time') else 'eval'} {shlex.quote(folder)}"
         )

@@ -67,7 +67,7 @@ class Actors(Service):
         return pb.PushReply(stale=not is_fresh, version=exchange.pool.version)
 
     def _newest(self) -> pb.Weights:
-        version, vector, epsilon = self._exchange.policy.weights
+        version, vector, epsilon, _ = self._exchange.policy.weights
         if self._published is None or self._published.version != version:
             self._published = pb.Weights(version=version, epsilon=epsilon)
             graph = self._exchange.graph

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import numpy as np
 import tree
 
-from greenroom.actors.randomness import draw_noise, spread_epsilon
+from greenroom.actors.randomness import NoiseProcess, draw_noise, spread_epsilon
 from greenroom.actors.rollouts.pool import Unroll
 from greenroom.actors.rollouts.unrolls import Step, Unroller
 from greenroom.core.heads import Heads
@@ -29,6 +29,7 @@ class Stream(Unroller):
         super().__init__(exchange.spec, exchange.config, exchange.graph.memory_size, first)
         self._pool, self._identity, self._unrolls = exchange.pool, envs_before, itertools.count()
         self.places = (envs_before + np.arange(self.width)) * GOLDEN_RATIO % 1
+        self.noise = NoiseProcess(exchange.spec, self.places)
         self.version = 0  # of the weights that began the unroll
 
     def hand_in(self) -> None:
@@ -68,6 +69,7 @@ class Simulators(Service):
                     await exchange.room()
                     epsilon = spread_epsilon(exchange.policy.weights.epsilon, stream.places, config)
                 noise = draw_noise(self._spec, (stream.width,), self._random)
+                stream.noise.correlate(noise[None], exchange.policy.weights.noise_correlation)
                 decision = await self._batcher.decide(
                     *stream.states, stream.memory, stream.masks, noise, epsilon
                 )

@@ -1,7 +1,7 @@
 """Turns what the user gave into a job, and refuses what cannot work before any worker starts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -79,7 +79,7 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
     if "env_kwargs" in given:
         changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
     config = restored(checkpoint, resolving.evaluation_defaults(given) | changes)
-    _check_unchanged(("env", "algo"), config, checkpoint, "on resume")
+    _check_unchanged({"env": None, "algo": None}, config, checkpoint, "on resume")
     recipe, spec = find_environment(config)
     _check_same_network(config, spec, checkpoint, "on resume")
     before, after = checked(Config, checkpoint.config).to_dict("json"), config.to_dict("json")
@@ -88,7 +88,8 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
         own_code.without_addresses(before[name]) != own_code.without_addresses(after[name]) for name in TASK
     ):
         checkpoint = checkpoint._replace(
-            progress=checkpoint.progress | {"window": [], "infos": [], "best_return": None},
+            progress=checkpoint.progress
+            | {"window": [], "infos": [], "best_return": None, "first_returns": None},
             learner={name: array for name, array in checkpoint.learner.items() if name != "reward_scale"},
         )
     if any(before.get(name, default) != after[name] for name, default in _judging(config).items()):
@@ -147,7 +148,8 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
     trust.check(earlier, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
     values = earlier.to_dict()
     algorithm = resolving.algorithm_of(values | dict(given))
-    names = {"env", "algo", *TASK, *OBJECTIVE, *_network_settings(algorithm)}
+    values = _network_defaults(algorithm) | values
+    names = {"env", "algo", *TASK, *OBJECTIVE, *_network_defaults(algorithm)}
     env = checked(Common, {"env": given.get("env", earlier.env)}).env
     if not env:
         names = names - {"env_kwargs", "wrappers"} | set(SPACES)
@@ -178,14 +180,16 @@ def _check_evaluation(recipe: Recipe | None, config: Config, spec: Spec) -> None
             raise UsageError("eval_env_kwargs give the environment other spaces than those of training.")
 
 
-def _network_settings(algorithm: Any) -> list[str]:
+def _network_defaults(algorithm: Any) -> dict[str, Any]:
+    """The settings that shape the network. A run from before one of them had its plain default."""
     traits = Common.traits() | algorithms.settings_of(algorithm).traits()
-    return [name for name, trait in traits.items() if trait.shapes_network]
+    fields = resolving.fields_of(algorithm)
+    return {name: fields[name].default for name, trait in traits.items() if trait.shapes_network}
 
 
 def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when: str) -> None:
     earlier = checked(Config, checkpoint.config)
-    _check_unchanged(_network_settings(algorithms.find(config.algo)), config, checkpoint, when)
+    _check_unchanged(_network_defaults(algorithms.find(config.algo)), config, checkpoint, when)
     check_same_spec(spec, checkpoint)
     if bool(getattr(config, "pixel_control", 0)) != bool(getattr(earlier, "pixel_control", 0)):
         raise UsageError(f"pixel_control cannot be turned on or off {when}.")
@@ -193,10 +197,10 @@ def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when
         raise UsageError(f"The number of discounts cannot change {when}: the run has {count}.")
 
 
-def _check_unchanged(names: Iterable[str], config: Config, checkpoint: Checkpoint, when: str) -> None:
+def _check_unchanged(defaults: Mapping[str, Any], config: Config, checkpoint: Checkpoint, when: str) -> None:
     values = config.to_dict("json")
-    for name in names:
-        value = checkpoint.config.get(name, values[name])
+    for name, default in defaults.items():
+        value = checkpoint.config.get(name, list(default) if isinstance(default, tuple) else default)
         is_given_again = isinstance(value, str) and own_code.is_local(value)
         if values[name] != value and not is_given_again:
             raise UsageError(f"{name} cannot change {when}: the run has {value!r}.")

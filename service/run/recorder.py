@@ -13,6 +13,7 @@ from greenroom.learner import checkpoints
 from greenroom.learner.trainer import Trainer
 from greenroom.monitoring.tensorboard import EventFile
 from greenroom.run.clock import process_age
+from greenroom.run.replay_keeper import ReplayKeeper
 from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
@@ -30,12 +31,14 @@ class Recorder:
     ) -> None:
         self._config, self._folder, self._mirror, self._say = job.config, folder, mirror, say
         self._env_calls, self._began = job.env_calls, began
+        self._replay = ReplayKeeper(job.config, folder, say)
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
         self.has_begun = False
 
     def begin(self, workers: WorkerGroup, env_steps: int) -> None:
         """Makes the folder one that can be resumed, before any work is done."""
+        self._replay.restore(workers, env_steps)
         self._marks = collections.deque([(time.monotonic(), env_steps)], maxlen=RECORDS_IN_RATE)
         if not self.has_begun:
             self._began -= self._folder.metrics.last().get("run_seconds", 0)
@@ -100,6 +103,7 @@ class Recorder:
 
     def save(self, workers: WorkerGroup) -> Path:
         path = self._write_checkpoint(workers)
+        self._replay.save(workers)
         if self._mirror:
             self._mirror.upload_soon(self._folder)
         return path

@@ -10,6 +10,7 @@ from greenroom.core import limits
 from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError, suggest
 from greenroom.core.heads import Heads
+from greenroom.core.presets import Default, Task
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.algorithms import registry
@@ -65,7 +66,7 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
     """Fills in the presets, fits the sizes that the user left open to those given, and checks the whole."""
     chosen, given = given.keys(), {**(inherited or {}), **evaluation_defaults(given), **given}
     algorithm = algorithm_of(given)
-    settings = preset(validate(given), spec) | given
+    settings = preset(validate(given), spec, "steps" in given) | given
     config = validate(settings)
     if config.grpc_port is not None:
         # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
@@ -142,7 +143,7 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
             raise UsageError(problem)
 
 
-def preset(config: Config, spec: Spec) -> dict[str, Any]:
+def preset(config: Config, spec: Spec, has_steps: bool = True) -> dict[str, Any]:
     """The values of every preset that applies, the later over the earlier."""
     algorithm, settings = registry.find(config.algo), dict[str, Any]()
     for rule in (registry.find(config.preset) if config.preset else algorithm).presets:
@@ -153,7 +154,12 @@ def preset(config: Config, spec: Spec) -> dict[str, Any]:
             break
         for name in vars(vars(kind).get("Settings", object)).get("__annotations__", ()):
             settings.pop(name.removesuffix("_"), None)
-    return {name: value for name, value in settings.items() if name in fields_of(algorithm)}
+    task = Task(config.steps if has_steps else settings.get("steps", config.steps), spec)
+    return {
+        name: value(task) if isinstance(value, Default) else value
+        for name, value in settings.items()
+        if name in fields_of(algorithm)
+    }
 
 
 def _check_all_are_used(

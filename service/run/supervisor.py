@@ -13,6 +13,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.progress import Outcome
 from greenroom.learner.trainer import Trainer
 from greenroom.monitoring import metrics
+from greenroom.monitoring.diagnosis import Diagnosis
 from greenroom.monitoring.display import Display
 from greenroom.monitoring.live_run import LiveRun
 from greenroom.placement.base import Placement, WorkerDied
@@ -47,7 +48,8 @@ class Supervisor:
         self._deadline = min(deadline, began + (config.time_limit or math.inf))
         self._display = Display(config, is_quiet=config.quiet or is_trial)
         self._recorder = Recorder(job, folder, mirror, self._display.say, began)
-        self._live_run = LiveRun()
+        self._live_run, self._diagnosis = LiveRun(), Diagnosis(job.spec)
+        self._advice: str | None = None
         self._steering = Steering(job, folder, self._recorder, self._live_run)
         self._callbacks = Callbacks(callbacks, self._steering, folder.path, self._write)
         self._signals = StopRequest()
@@ -69,7 +71,7 @@ class Supervisor:
                     )
                 placement = stack.enter_context(contextlib.closing(self._place()))
                 outcome = self._train_through_deaths(placement, checkpoint)
-            self._display.summary(outcome, live_run.record, str(folder.path))
+            self._display.summary(outcome, live_run.record, str(folder.path), self._advice)
         return outcome
 
     def stop(self) -> None:
@@ -125,7 +127,12 @@ class Supervisor:
                         self._announce(placement, workers)
                     self._attend(workers)
                     placement.run_for(SECONDS_BETWEEN_POLLS, meanwhile=lambda: self._attend(workers))
+                evidence = workers.ask(Trainer.evidence)
                 self._wind_up(workers)
+                if outcome in ("steps", "time") and self._live_run.record.get("updates"):
+                    self._advice = self._diagnosis.text(
+                        self._steering.config, self._live_run.record, evidence
+                    )
         except WorkerDied:
             raise
         except BaseException as error:
@@ -197,6 +204,7 @@ class Supervisor:
 
     def _write(self, record: Record) -> None:
         self._recorder.write(record)
+        self._diagnosis.note(record)
         self._live_run.show(record, is_newest=not self._callbacks.is_busy)
 
 

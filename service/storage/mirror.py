@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from greenroom.core.errors import GreenroomError, RunError, UsageError, missing_extra
 from greenroom.core.files import explaining_write_errors, replacing
+from greenroom.storage import replay_files
 from greenroom.storage.mirrored_metrics import MirroredMetrics
 from greenroom.storage.run_folder import RunFolder
 from greenroom.storage.store import Displaced, Store
@@ -57,6 +58,7 @@ class Mirror:
                 folder.checkpoints.mkdir(exist_ok=True)
             for name, content in files.items():
                 folder.write(name, content)
+            self._download_replay(folder)
 
     def claim(self, folder: RunFolder) -> None:
         """Makes this the only writer. An earlier one, dead or alive, writes nothing from here on."""
@@ -123,9 +125,32 @@ class Mirror:
                 self._store.write(name, [(folder.path / name).read_bytes()])
             for name in set(remote) - set(local):
                 self._store.remove(name)
+            self._upload_replay(folder)
         except Displaced as error:
             self._displaced = error
             raise
+
+    def _upload_replay(self, folder: RunFolder) -> None:
+        """Its files never change, so only new ones are sent."""
+        local, remote = _replay_in(folder), self._replay()
+        for name in sorted(local - remote):
+            with contextlib.suppress(FileNotFoundError):  # It has left replay meanwhile.
+                self._store.write(name, [(folder.path / name).read_bytes()])
+        for name in remote - local:
+            self._store.remove(name)
+
+    def _download_replay(self, folder: RunFolder) -> None:
+        local, remote = _replay_in(folder), self._replay()
+        for name in local - remote:
+            (folder.path / name).unlink()
+        for name in remote - local:
+            folder.replay.mkdir(exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                folder.write(name, self._store.read(name))
+
+    def _replay(self) -> set[str]:
+        names = self._store.names("replay", ".npz")
+        return {name for name in names if replay_files.NAME.fullmatch(name.removeprefix("replay/"))}
 
     def _holds_run_of(self, folder: RunFolder, run_id: str) -> bool:
         if not (remote := self._checkpoints()):
@@ -168,3 +193,7 @@ class Mirror:
 
 def _checkpoints_in(folder: RunFolder) -> list[str]:
     return [f"checkpoints/{path.name}" for path in folder.checkpoint_files()]
+
+
+def _replay_in(folder: RunFolder) -> set[str]:
+    return {f"replay/{path.name}" for path in replay_files.paths_in(folder.replay)}

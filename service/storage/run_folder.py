@@ -28,6 +28,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.metrics = MetricsFile(self.metrics_file)
         self.checkpoints = self.path / "checkpoints"
+        self.replay = self.path / "replay"
         self.endpoints_file = self.path / "endpoints.json"
         self.control_token_file = self.path / "control-token"
         self.chosen_checkpoint: Path | None = None

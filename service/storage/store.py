@@ -63,7 +63,7 @@ class Store:
                 Path(path.parent).mkdir(parents=True, exist_ok=True)
                 with Path(path).open("x") as file:
                     file.write(claim)
-                for folder in (self.folder, self.folder / "checkpoints"):
+                for folder in (self.folder, self.folder / "checkpoints", self.folder / "replay"):
                     remove_partial_files(folder)
             else:
                 self._storage.pipe_file(str(path), claim.encode(), mode="create")

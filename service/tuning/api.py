@@ -64,10 +64,12 @@ def tune(
     base = origin.job().config
     searched = _space(space, origin, given)
     stages = strategies.GENERATIONS if options.scheduler == "pbt" else execution.EVALUATIONS
-    evaluation = {"eval_steps": base.eval_steps or max(base.steps // stages, 1), "eval_seconds": 0}
+    of_a_trial = {"eval_steps": base.eval_steps or max(base.steps // stages, 1), "eval_seconds": 0}
+    if base.replay_size and "save_replay" not in given:  # Every trial's would fill the disk.
+        of_a_trial["save_replay"] = False
 
     def job_of(trial: Trial) -> Job:
-        job = origin.job(evaluation | trial.settings)
+        job = origin.job(of_a_trial | trial.settings)
         alone = {"serial": True, "address": None, "run_dir": None, "time_limit": None, "quiet": False}
         return job._replace(config=job.config.model_copy(update=alone), learner_threads=1, code_is_fixed=True)
 

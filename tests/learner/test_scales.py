@@ -52,9 +52,21 @@ def test_a_freak_reward_is_limited_and_one_that_recurs_counts_in_full():
     for largest in (1e6, 2, 2, 2, 1e6, 1e6, 1e6, 1e6):
         rewards = np.full((8, 4, 1), 2, np.float32)
         rewards[0, 1] = largest
-        outliers = scale.observe(rewards, np.ones(1))
+        outliers = scale.observe(rewards, np.ones((8, 4)), np.ones(1), 0.9)
         limits.append((scale.limit[0], outliers.tolist()))
     assert limits[0] == limits[6] == (200, [0, 1, 0, 0]) and limits[7] == (1e8, [0] * 4)
+
+
+def test_the_unit_of_value_follows_the_largest_discounted_sum_within_an_episode():
+    for episodes_end, largest in ((False, 20), (True, 2 * (1 + 0.9 + 0.81))):
+        scale, weights = RewardScale(1), np.ones((4, 2))
+        weights[0] = not episodes_end
+        for _ in range(50):
+            scale.observe(np.full((4, 2, 1), -2.0), weights, np.ones(1), 0.9)
+        assert RewardScale(1, scale.state).value_unit == pytest.approx(largest / 4)
+    released = RewardScale.of_unit_one(1)
+    released.observe(np.full((4, 2, 1), 50.0), weights, np.ones(1), 0.9)
+    assert released.value_unit == 1
 
 
 class Freak(envs.Matching):
@@ -91,6 +103,7 @@ def test_a_task_is_learned_after_a_freak_which_sets_no_record(train, algo, at, i
         ("envs:Matching-v0", {"algo": "dqn", "atoms": 11}),
         ("envs:Matching-v0", {"algo": "retrace"}),
         ("envs:Reaching-v0", {"algo": "ddpg"}),
+        ("envs:Reaching-v0", {"algo": "sac"}),
     ],
 )
 def test_replay_algorithms_learn_alike_in_any_unit_and_report_values_in_it(env, settings):

@@ -20,7 +20,7 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "boltzmann_sarsa.py"
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_empty_subclass_gives_the_weights_of_its_parent(train, name):
-    env, steps = ("Pendulum-v1", 5400) if name == "ddpg" else ("CartPole-v1", 4200)
+    env, steps = ("Pendulum-v1", 5400) if name in ("ddpg", "sac") else ("CartPole-v1", 4200)
     runs = [train(env, algo=algo, steps=steps) for algo in (name, type("Empty", (BUILT_IN[name],), {}))]
     assert runs[0].history[-1]["updates"] > 1
     np.testing.assert_array_equal(runs[0].policy.weights.vector, runs[1].policy.weights.vector)
@@ -36,7 +36,7 @@ def test_a_subclass_declares_its_defaults_and_is_refused_what_its_parent_is():
         presets = [*PPO.presets, when(actions="discrete").use(hidden=[9])]
 
     config = greenroom.resolve_config("CartPole-v1", algo=Mine)
-    assert (config.clip, config.epochs, config.minibatches) == (0.3, 7, 2)
+    assert (config.clip, config.epochs, config.minibatches) == (0.3, 7, 8)
     assert Mine.Settings.traits()["clip"].schedule == "clip_schedule"
     assert greenroom.resolve_config("CartPole-v1", algo=Tuned).hidden == (9,)
     with pytest.raises(greenroom.UsageError, match="n_step does not apply"):

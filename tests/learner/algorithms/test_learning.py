@@ -113,8 +113,10 @@ def test_each_option_of_dqn(train, options):
     assert score(train("envs:Matching-v0", **REPLAYING | options)) >= 3.9
 
 
-def test_ddpg(train):
-    assert score(train("envs:Reaching-v0", algo="ddpg", **REPLAYING | {"learning_rate": 0.005})) >= 3.7
+@pytest.mark.parametrize("algo", ["ddpg", "sac"])
+def test_twin_critics(train, algo):
+    settings = {name: value for name, value in REPLAYING.items() if algo == "ddpg" or name != "epsilon_steps"}
+    assert score(train("envs:Reaching-v0", algo=algo, **settings | {"learning_rate": 0.005})) >= 3.7
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ CASES = {
     "impala-box": (VECTOR, LOPSIDED, {}),
     "dqn-atoms": (VECTOR, FIVE, {"atoms": 5, "replay_size": 4096}),
     "retrace-gru": (VECTOR, FIVE, {"memory": "gru", "replay_size": 4096}),
+    "sac-nested": (NESTED_OBSERVATION, NESTED_ACTION["push"], {"replay_size": 4096}),
     "ddpg-box": (VECTOR, LOPSIDED, {"replay_size": 4096}),
 }
 NAMES = {
@@ -46,6 +47,7 @@ NAMES = {
         ["action_mask_", "action_push_0", "action_push_1"],
     )
 }
+NAMES["sac-nested"] = (NAMES["a2c-nested"][0], ["action_0", "action_1"])
 
 PLAYER = """
 import pickle, sys

@@ -58,11 +58,12 @@ class Source:
 
 @pytest.mark.parametrize("padding", ["zeros", "repeat"])
 @pytest.mark.parametrize("memory", [None, "gru"])
-def test_every_sampled_stack_is_true_through_wraps_restarts_and_lost_fragments(padding, memory):
+@pytest.mark.parametrize("resumes", [False, True])
+def test_every_sampled_stack_is_true_through_wraps_restarts_and_lost_fragments(padding, memory, resumes):
     spec = Spec(spaces.Box(0, 255, (DEPTH, 4), np.uint8), spaces.Discrete(2), stack_padding=padding)
     replay, truth, random = make_replay(spec, memory=memory), {}, np.random.default_rng(0)
     sources = [Source(spec, actor, truth, random) for actor in range(2)]
-    burned_in = 0
+    burned_in, saved = 0, []
     for turn in range(150):
         actor = int(random.random() < 0.2)
         if turn % 37 == 0:
@@ -70,14 +71,21 @@ def test_every_sampled_stack_is_true_through_wraps_restarts_and_lost_fragments(p
         if turn % 23 == 0:
             sources[actor].collect()
         replay.add(sources[actor].collect())
-        rollout = replay.sample(8, random, 0.4).rollout
+        if resumes and turn % 3 == 0:
+            saved.append(replay.increment().segment)
+            if turn % 12 == 9:  # One of the latest files is lost.
+                del saved[-2 - turn % 24 // 12]
+                replay = make_replay(spec, memory=memory)
+                assert all(map(replay.restore, saved)) and not replay.restore(saved[0])
+        draw = replay.sample_by_age if turn % 2 else replay.sample_by_priority
+        rollout = draw(8, random, 0.4).rollout
         assert len(rollout.weights) == STEPS * (2 if memory else 1) and rollout.weights[-STEPS:].all()
         for t, column in zip(*np.nonzero(rollout.weights), strict=True):
             stack = rollout.frames[0][rollout.states[0][t, column], column]
             np.testing.assert_array_equal(stack, truth[rollout.rewards[t, column, 0]])
         assert not memory or np.array_equal(rollout.memory[0], rollout.rewards[0])
         burned_in += rollout.weights[0].sum()
-    assert burned_in > 800
+    assert burned_in > (600 if resumes else 800)
 
 
 def test_each_frame_is_stored_once_and_the_memory_is_known():
@@ -96,15 +104,27 @@ def test_sampling_follows_priorities_and_importance_weights_undo_that():
     rollout.weights[:, :3] = 1
     replay.add(fragment_of(rollout))
     replay.reprioritise(np.arange(3), np.array([1.0, 4.0, 25.0]), 0.5)
-    sample = replay.sample(20_000, np.random.default_rng(0), 1)
+    sample = replay.sample_by_priority(20_000, np.random.default_rng(0), 1)
     np.testing.assert_allclose(
         np.bincount(sample.slots, minlength=4) / 20_000, [1 / 8, 2 / 8, 5 / 8, 0], atol=0.01
     )
     np.testing.assert_allclose(sample.importance, 1 / np.array([1, 2, 5])[sample.slots], rtol=1e-5)
 
     replay.add(fragment_of(rollout))
-    newest = np.bincount(replay.sample(20_000, np.random.default_rng(1), 1).slots)
+    newest = np.bincount(replay.sample_by_priority(20_000, np.random.default_rng(1), 1).slots)
     assert newest[4] == pytest.approx(newest[2], rel=0.1)
+
+
+def test_recency_favours_new_unrolls_and_never_draws_padding():
+    spec = Spec(spaces.Box(0, 1, (1,)), spaces.Discrete(2))
+    replay, rollout = make_replay(spec, replay_size=400), blank(spec, STEPS, 50, 1, 0)
+    rollout.weights[:, 1:] = 1
+    for _ in range(3):
+        replay.add(fragment_of(rollout))
+    for recency, share_of_newest_quarter in ((0, 0.25), (1, 0.5)):
+        slots = replay.sample_by_age(20_000, np.random.default_rng(0), recency).slots
+        assert np.mean((slots >= 25) & (slots < 50)) == pytest.approx(share_of_newest_quarter, abs=0.015)
+        assert (slots % 50).all()
 
 
 @pytest.mark.parametrize("capacity", [5, 3000, 700_000])

@@ -66,10 +66,11 @@ def with_junk(rollout):
         ("envs:Masked-v0", {"algo": "retrace"}),
         ("envs:Masked-v0", {"algo": "dqn", "atoms": 5}),
         ("envs:Reaching-v0", {"algo": "ddpg"}),
+        ("envs:Reaching-v0", {"algo": "sac"}),
     ],
 )
 def test_junk_in_padding_changes_nothing_and_a_restored_learner_goes_on_alike(env, settings):
-    replays = settings["algo"] in ("retrace", "dqn", "ddpg")
+    replays = settings["algo"] in ("retrace", "dqn", "ddpg", "sac")
     rig = Rig(env, **settings | ({"batch_size": 16, "replay_ratio": 1} if replays else {}))
     options = {"importance": np.ones(4, np.float32)} if replays else {}
     for _ in range(3):

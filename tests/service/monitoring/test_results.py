@@ -107,7 +107,7 @@ def test_the_summary_names_the_limit(train, capsys, settings, verdict):
 def test_list_and_config_show_what_train_would_use(runs, capsys):
     cli.main(["list"])
     listing = capsys.readouterr().out
-    assert all(f"\n  {name} " in listing for name in ALGORITHMS) and "HalfCheetah" in listing
+    assert all(f"\n  {name} " in listing for name in ALGORITHMS) and "epochs=8|6@600,000steps" in listing
     cli.main(
         [
             "config",

@@ -51,7 +51,9 @@ def test_environments_that_wait_get_more_actors_than_cores(monkeypatch):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
     for env in (
-        ["Pendulum-v1", "HalfCheetah-v5"] if algo == "ddpg" else ["CartPole-v1", "Taxi-v4", "ALE/Pong-v5"]
+        ["Pendulum-v1", "HalfCheetah-v5"]
+        if algo in ("ddpg", "sac")
+        else ["CartPole-v1", "Taxi-v4", "ALE/Pong-v5"]
     ):
         _, spec, config = resolved(env, algo=algo)
         written = yaml_files.parse(config.to_yaml(), "config")
@@ -77,7 +79,7 @@ def test_replay_keeps_its_ratio_of_samples_to_inserts():
         (
             "Pendulum-v1",
             {"algo": "dqn"},
-            "dqn needs one Discrete.*can serve this run: ppo, appo, a2c, impala, ddpg",
+            "dqn needs one Discrete.*can serve this run: ppo, appo, a2c, impala, sac, ddpg",
         ),
         ("CartPole-v1", {"algo": "ddpg"}, "ddpg needs bounded Box.*ppo, appo, a2c, impala, dqn, retrace"),
         ("Pendulum-v1", {"algo": "ddpg", "memory": "gru"}, "ddpg has no memory.*ppo, appo, a2c, impala\\."),
@@ -92,3 +94,21 @@ def test_replay_keeps_its_ratio_of_samples_to_inserts():
 def test_what_cannot_work_is_refused_with_its_cause(env, given, message):
     with pytest.raises(UsageError, match=message):
         resolved(env, **given)
+
+
+def test_defaults_follow_the_budget_the_time_limit_and_the_spaces():
+    short, long = (resolved("CartPole-v1", steps=steps)[2] for steps in (1e5, 3e6))
+    assert (short.num_envs * short.unroll_length, long.num_envs * long.unroll_length) == (512, 2048)
+    assert short.epochs > long.epochs
+    for env, given, discount in (
+        ("CartPole-v1", {}, 0.994),
+        ("envpool/CartPole-v1", {}, 0.994),
+        ("Acrobot-v1", {"env_kwargs": {"max_episode_steps": 30}}, 0.98),
+        ("Hopper-v5", {}, 0.997),
+        ("Walker2d-v5", {}, 0.99),
+        ("envs:Counting-v0", {}, 0.99),
+        ("Hopper-v5", {"discount": 0.5}, 0.5),
+    ):
+        assert resolved(env, **given)[2].discount == (discount,)
+    named = [rule for one in ALGORITHMS.values() for rule in one.presets if "env" in rule.conditions]
+    assert [rule.conditions["env"] for rule in named] == [("ALE/Pong-v*", "Pong-v*")]

@@ -45,14 +45,17 @@ def test_format_1_opens_whole(kept):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_every_algorithm_resumes_and_replay_refills_first(train, algo):
+def test_every_algorithm_resumes_and_replay_that_is_lost_refills_first(train, algo):
     replays = "replay_size" in ALGORITHMS[algo].Settings.model_fields
     settings = {"replay_start": 200, "batch_size": 32} if replays else {}
-    run_dir = train("Pendulum-v1" if algo == "ddpg" else "CartPole-v1", algo=algo, **SMALL | settings).run_dir
+    run_dir = train(
+        "Pendulum-v1" if algo in ("ddpg", "sac") else "CartPole-v1", algo=algo, **SMALL | settings
+    ).run_dir
     before = latest(run_dir)
     assert before.progress["updates"] > 0
 
     if replays:
+        shutil.rmtree(run_dir / "replay")
         greenroom.resume(run_dir, steps=before.progress["env_steps"] + 100)
         np.testing.assert_equal(
             latest(run_dir).learner | {"reward_scale": 0}, before.learner | {"reward_scale": 0}

@@ -1,0 +1,48 @@
+"""Carries replay between the learner, which may be on another machine, and the run's folder."""
+
+import contextlib
+from collections.abc import Callable
+
+from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
+from greenroom.learner.trainer import Trainer
+from greenroom.run.worker_group import WorkerGroup
+from greenroom.storage.replay_files import ReplayFiles
+from greenroom.storage.run_folder import RunFolder
+
+
+class ReplayKeeper:
+    """A run can do without its saved replay, so no fault of these files ends it."""
+
+    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
+        self._files, self._say = ReplayFiles(folder.replay, config), say
+        self._has_replay = bool(config.replay_size)
+        self._saves = self._has_replay and config.save_replay
+
+    def restore(self, workers: WorkerGroup, env_steps: int) -> None:
+        if not self._has_replay:
+            return
+        try:
+            taken, refused = self._files.load(lambda segment: workers.ask(Trainer.restore_replay, segment))
+        except OSError as error:
+            raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from None
+        if refused:
+            self._say(
+                f"{refused} of {taken + refused} files of replay are damaged, or were recorded under other "
+                "settings. The run goes on without them."
+            )
+        elif env_steps and not taken and self._saves:
+            self._say("The folder holds no replay, so it fills anew.")
+
+    def save(self, workers: WorkerGroup) -> None:
+        """Writes what is new since the last time."""
+        try:
+            while self._saves and (increment := workers.ask(Trainer.replay_increment)):
+                self._files.append(increment)
+                if increment.is_last:
+                    break
+        except OSError as error:
+            self._saves = False
+            with contextlib.suppress(OSError):
+                self._files.clear()  # The checkpoints need the room more.
+            self._say(f"Cannot save replay: {error.strerror}. The run goes on, and saves only checkpoints.")
