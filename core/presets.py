@@ -64,7 +64,7 @@ class ByTimeLimit(Default):
     """
 
     def __call__(self, task: Task) -> float:
-        longest = 333 if task.spec.continuous_size < MANY_DIMENSIONS else 100
+        longest = min(max(500 / max(task.spec.continuous_size, 1), 100), 333)
         return round(1 - 1 / min(max((task.spec.time_limit or 300) / 3, 50), longest), 3)
 
     def __str__(self) -> str:

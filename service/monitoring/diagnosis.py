@@ -55,7 +55,7 @@ class Diagnosis:
         if min(returns) == max(returns):
             yield f"These episodes all had the same return. {self._exploring(config)}"
         if self._collapsed_at:
-            more = "--entropy-cost" if hasattr(config, "entropy_cost") else "the entropy's target"
+            more = "--entropy-cost" if hasattr(config, "entropy_cost") else "--target-entropy"
             yield (
                 f"Entropy had collapsed by {self._collapsed_at:,} steps, which ends exploration. "
                 f"Raise {more}, or lower --learning-rate."
@@ -71,12 +71,12 @@ class Diagnosis:
 
     def _exploring(self, config: Config) -> str:
         if self._spec.continuous_size and "noise_correlation" in config.to_dict():
-            setting = "raise --noise-correlation-steps"
+            setting = "noise-correlation-steps" if config.noise_correlation else "noise-correlation"
         else:
-            setting = f"raise --{'entropy-cost' if hasattr(config, 'entropy_cost') else 'epsilon-steps'}"
+            setting = "entropy-cost" if hasattr(config, "entropy_cost") else "epsilon-steps"
         return (
             "Exploration may never reach what is rewarded: add a reward for getting closer, start from "
-            f"easier episodes, or {setting}."
+            f"easier episodes, or raise --{setting}."
         )
 
 

@@ -21,7 +21,7 @@ from greenroom.storage.run_folder import RunFolder
 from greenroom.tuning.ledger import Ledger, Trial
 
 DEFAULT_TRIALS, DEFAULT_POPULATION = 20, 8
-SECONDS_TO_REPORT = 8.0  # Kept back from the time limit, for the last evaluations and Ray's end.
+SECONDS_TO_REPORT = 5.0  # Kept back from the time limit, for the last evaluations and Ray's end.
 # They say where and how long the search runs, so they may change when it goes on.
 OF_THE_SEARCH = ("run_dir", "time_limit", "address", "dashboard", "quiet", "serial", "auto_resume")
 

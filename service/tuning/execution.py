@@ -24,9 +24,10 @@ from greenroom.job import Job
 from greenroom.placement import ray_session
 from greenroom.placement.ray_placement import NODE
 from greenroom.run import jobs
+from greenroom.tuning.depot import Assignment, Depot
 from greenroom.tuning.ledger import Ledger, Trial
 from greenroom.tuning.strategies import Budget, Strategy
-from greenroom.tuning.trainable import Assignment, Depot, TrialRunner
+from greenroom.tuning.trainable import TrialRunner
 
 EVALUATIONS = 5  # In each trial. ASHA lets a third of the trials go on after the first, and after the third.
 SECONDS_PAST_THE_DEADLINE = 15.0  # Then a trial that hangs is given up.

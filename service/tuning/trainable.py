@@ -2,53 +2,22 @@
 
 import os
 import queue
-import shutil
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import ray
 from ray import tune
 
 from greenroom.core.errors import GreenroomError
-from greenroom.core.files import replacing
 from greenroom.run.callbacks import Run
 from greenroom.run.supervisor import Supervisor
 from greenroom.storage.run_folder import RunFolder
-
-Files = dict[str, bytes]
-
-
-class Assignment(NamedTuple):
-    work: bytes  # The job and the user's callbacks, to be unpickled when their modules can be imported.
-    parent: Path | None  # The folder to go on from, and the one to fill, on the driver's node.
-    folder: Path
-    deadline: float  # by time.time
-    import_paths: list[str]
-    environment: dict[str, str]
-
-
-class Depot:
-    """Lives on the driver's node, so that a cluster needs no shared file system."""
-
-    def __init__(self) -> None:
-        self._assignments: dict[int, Assignment] = {}
-
-    def assign(self, number: int, assignment: Assignment) -> None:
-        self._assignments[number] = assignment
-
-    def fetch(self, number: int) -> tuple[Assignment, Files]:
-        assignment = self._assignments.pop(number)
-        return assignment, _read(assignment.parent) if assignment.parent else {}
-
-    def keep(self, folder: Path, files: Files) -> None:
-        shutil.rmtree(folder, ignore_errors=True)  # Left by a trial that was interrupted.
-        _write(folder, files)
+from greenroom.tuning.depot import read_files, write_files
 
 
 class TrialRunner(tune.Trainable):
@@ -93,7 +62,7 @@ class TrialRunner(tune.Trainable):
         os.environ.update(assignment.environment)
         sys.path += [path for path in assignment.import_paths if path not in sys.path]
         job, callbacks = cloudpickle.loads(assignment.work)
-        _write(folder.path, files)
+        write_files(folder.path, files)
         checkpoint = folder.latest_checkpoint() if files else None
         job = job._replace(env_calls=folder.read_env_calls(checkpoint)) if checkpoint else job
 
@@ -108,20 +77,9 @@ class TrialRunner(tune.Trainable):
         deadline = began + assignment.deadline - time.time()
         self._supervisor = Supervisor(job, folder, None, [*callbacks, report], began, deadline, is_trial=True)
         outcome = self._supervisor.run(checkpoint)
-        ray.get(depot.keep.remote(assignment.folder, _read(folder.path)))
+        ray.get(depot.keep.remote(assignment.folder, read_files(folder.path)))
         compiling = folder.metrics.last()["seconds"].get("compiling", 0)
         return {
             "state": "cut" if outcome == "time" else "finished",
             "start_seconds": self._supervisor.training_since - (self._idle_since or began) + compiling,
         }
-
-
-def _read(folder: Path) -> Files:
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def _write(folder: Path, files: Files) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / name, is_public=name.startswith(("metrics", "tensorboard"))) as file:
-            file.write(content)
