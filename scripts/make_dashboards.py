@@ -100,7 +100,6 @@ def learning() -> dict[str, list[Panel]]:
         "Replay algorithms": [
             graph("Q-values", {"{{run}} value": latest("q_value"), "{{run}} error": latest("td_error")}),
             gauge_graph("Exploration", "epsilon"),
-            gauge_graph("SAC's temperature", "temperature", unit="sci"),
             gauge_graph("Transitions in replay", "replay_steps"),
         ],
     }

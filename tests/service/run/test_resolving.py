@@ -111,5 +111,5 @@ def test_defaults_follow_the_budget_the_time_limit_and_the_spaces():
         ("Hopper-v5", {"discount": 0.5}, 0.5),
     ):
         assert resolved(env, **given)[2].discount == (discount,)
-    named = [rule for one in ALGORITHMS.values() for rule in one.presets if "env" in rule.conditions]
-    assert [rule.conditions["env"] for rule in named] == [("ALE/Pong-v*", "Pong-v*")]
+    rules = [rule for one in ALGORITHMS.values() for rule in one.presets if rule.settings != {"actors": 1}]
+    assert {rule.conditions.get("env") for rule in rules} == {None, ("ALE/Pong-v*", "Pong-v*")}
