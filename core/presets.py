@@ -8,7 +8,7 @@ from greenroom.core.config import Config, canonical
 from greenroom.core.spaces import SMALLEST_PICTURE_SIDE
 from greenroom.core.spec import Spec
 
-# Of a Box action. With so many, lasting noise topples a body, and old actions are far from the policy.
+# Of a Box action. With so many, lasting noise has shown no gain, and old actions are far from the policy.
 MANY_DIMENSIONS = 4
 
 
