@@ -51,7 +51,7 @@ class Actor:
                 raise
         self._envs.after_step = self._count
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
-        self._noise = NoiseProcess(self.spec, self._places)
+        self._noise = NoiseProcess(self.spec, self._places, self._random)
         self._number = 0
         self._idle_since: float | None = None
 

@@ -56,26 +56,28 @@ def draw_noise(spec: Spec, batch: tuple[int, ...], generator: np.random.Generato
 
 
 class NoiseProcess:
-    """Makes the normal part of each environment's noise an AR(1) process.
+    """Makes each environment's noise last: the normal part is an AR(1) process, and the Gumbel part is held.
 
-    Its variance stays 1, so each action by itself has the distribution whose log-probability is recorded.
+    Neither changes its distribution, so each action by itself has the log-probability that is recorded.
     """
 
-    def __init__(self, spec: Spec, places: np.ndarray) -> None:
+    def __init__(self, spec: Spec, places: np.ndarray, generator: np.random.Generator) -> None:
         """The environment at place 0 gets the whole correlation, and the one at place 1 none."""
-        self._first_normal, self._places = spec.mask_size, places[:, None]
+        self._options, self._places, self._random = spec.mask_size, places[:, None], generator
         self._last: np.ndarray | None = None
 
     def correlate(self, noise: np.ndarray, correlation: float) -> None:
         """Changes fresh noise [T, B, options + dimensions] in place."""
         if not correlation:
             return
-        kept = (1 - (1 - correlation) ** (1 - self._places)).astype(np.float32)
-        fresh = np.sqrt(1 - kept**2)
-        for normal in noise[..., self._first_normal :]:
+        own = (1 - (1 - correlation) ** (1 - self._places)).astype(np.float32)
+        kept = np.full_like(noise, own)
+        if self._options:  # To keep all or nothing is the same process, for a choice.
+            kept[..., : self._options] = self._random.random((*noise.shape[:2], 1)) < own
+        for now, share, fresh in zip(noise, kept, np.sqrt(1 - kept**2), strict=True):
             if self._last is not None:
-                normal[:] = kept * self._last + fresh * normal
-            self._last = normal
+                now[:] = share * self._last + fresh * now
+            self._last = now
 
 
 def spread_epsilon(epsilon: float, places: np.ndarray, config: Config) -> np.ndarray:

@@ -17,7 +17,7 @@ class Weights(NamedTuple):
     version: int  # the number of updates behind them
     vector: np.ndarray  # every variable of the networks end to end, normalisers included
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
-    noise_correlation: float = 0.0  # from one step to the next, for Box actions
+    noise_correlation: float = 0.0  # from one step to the next
 
 
 class SampleRequest(NamedTuple):

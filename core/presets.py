@@ -10,6 +10,7 @@ from greenroom.core.spec import Spec
 
 # Of a Box action. With so many, lasting noise has shown no gain, and old actions are far from the policy.
 MANY_DIMENSIONS = 4
+LONG_RUN = 6e5  # steps
 
 
 class Task(NamedTuple):
@@ -61,10 +62,13 @@ class ByTimeLimit(Default):
     """A discount that looks a third of the time limit ahead, within 50 to 333 steps, and else 100.
 
     A long horizon makes returns noisy, which costs more the more dimensions of an action share the credit.
+    A long run can afford more of that, and needs it to see a fall coming.
     """
 
     def __call__(self, task: Task) -> float:
-        longest = min(max(500 / max(task.spec.continuous_size, 1), 100), 333)
+        dimensions = max(task.spec.continuous_size, 1)
+        affordable = 200 if task.steps >= LONG_RUN and dimensions < 2 * MANY_DIMENSIONS else 100
+        longest = min(max(500 / dimensions, affordable), 333)
         return round(1 - 1 / min(max((task.spec.time_limit or 300) / 3, 50), longest), 3)
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tree
@@ -10,6 +10,7 @@ import tree
 from greenroom.core.config import Config
 from greenroom.core.spec import Arrays, Spec
 
+Nest = TypeVar("Nest", bound=tuple)
 MOST_INFO_KEYS = 32
 
 
@@ -97,8 +98,8 @@ def store_rewards(rollout: Rollout, rewards: np.ndarray, config: Config) -> None
     rollout.rewards[:] = rewards.clip(-1, 1) if config.clip_rewards else rewards
 
 
-def join(rollouts: Sequence[Rollout], concatenate: Callable[..., Any] = np.concatenate) -> Rollout:
-    """Lays rollouts side by side."""
+def join(rollouts: Sequence[Nest], concatenate: Callable[..., Any] = np.concatenate) -> Nest:
+    """Lays rollouts side by side, or the same parts of each."""
     if len(rollouts) == 1:
         return rollouts[0]
     return tree.map_structure(lambda *arrays: concatenate(arrays, 1), *rollouts)

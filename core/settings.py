@@ -159,12 +159,17 @@ class Exploration(Group):
 class CorrelatedNoise(Group):
     noise_correlation: Annotated[Fraction, Field(lt=1)] = setting(
         0.0,
-        "Of a Box action's noise with that of the step before, at first, in the environment that has most.",
+        "Of an action's noise with that of the step before, at first, in the environment that has most.",
         group="correlated noise",
-        needs=BOX_ACTION,
     )
     noise_correlation_steps: Count = setting(
         20_000, "Transitions over which it falls to 0.", group="correlated noise", needs=_CORRELATION
+    )
+    noise_correlation_if_stuck: bool = setting(
+        False,
+        "Use it only if the run's first 20 episodes all have the same return.",
+        group="correlated noise",
+        needs=_CORRELATION,
     )
 
 

@@ -104,8 +104,7 @@ class Learner:
 
     def observe_rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Takes a batch of new experience. Returns how many outliers each column of each rollout has."""
-        rewards = np.concatenate([rollout.rewards for rollout in rollouts], axis=1)
-        weights = np.concatenate([rollout.weights for rollout in rollouts], axis=1)
+        rewards, weights = join([(rollout.rewards, rollout.weights) for rollout in rollouts])
         outliers = self.reward_scale.observe(
             rewards, weights, self._settings["reward_weights"], self._settings["discount"][0]
         )
@@ -186,12 +185,11 @@ class Learner:
         return {"/".join(path): variable for path, variable in tree.flatten_with_path(self._state)}
 
     def _numbers(self, env_steps: int) -> Numbers:
-        config, traits, scale = self.config, self.algorithm.settings.traits, self.reward_scale
-        settings = dict(self._settings)
+        config, scale, settings = self.config, self.reward_scale, dict(self._settings)
         settings["learning_rate"] = np.float32(settings["learning_rate"])  # Adam scales it in float32.
-        for name, value in settings.items():
-            if schedule := traits[name].schedule:
-                settings[name] = value * schedules.factor(config, schedule, env_steps)
+        for name, schedule in self.algorithm.settings.schedules.items():
+            if name in settings:
+                settings[name] = settings[name] * schedules.factor(config, schedule, env_steps)
         epsilon = schedules.epsilon(config, env_steps)
         return Numbers(settings, epsilon, self._seed, scale.limit, scale.unit, scale.value_unit)
 

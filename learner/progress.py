@@ -115,6 +115,12 @@ class Progress:
             "episode_info": mean_info(self._infos),
         }
 
+    @property
+    def began_stuck(self) -> bool:
+        """Whether nothing that the first episodes did made any difference."""
+        first = (self._first_returns or [])[:FEWEST_FIRST]
+        return len(first) == FEWEST_FIRST and min(first) == max(first)
+
     def evidence(self, has_seen_reward: bool) -> Evidence:
         """The first episodes to end are the shortest, so each environment gets to end two."""
         third = self.counters.episodes // 3

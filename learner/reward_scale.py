@@ -1,5 +1,7 @@
 """How large a task's rewards are, so that neither their unit nor a freak among them upsets the learning."""
 
+import functools
+
 import numpy as np
 
 # A reward counts in full once this many batches have had one within a factor of LARGEST_JUMP of it.
@@ -20,6 +22,7 @@ class RewardScale:
         # Views: how many rewards were not zero and the sum of their squares; each head's largest, rising.
         self._sums, self._largest = self.state[:2], self.state[2:-1].reshape(heads, CONFIRMATIONS)
         self._discounted_sums = np.zeros(0)  # Of each column. The largest so far ends the state.
+        self._set_limit()
 
     @classmethod
     def of_unit_one(cls, heads: int) -> "RewardScale":
@@ -27,12 +30,6 @@ class RewardScale:
         scale = cls(heads)
         scale._sums[:] = FIXED
         return scale
-
-    @property
-    def limit(self) -> np.ndarray:
-        """For each head. There is none before its first reward."""
-        limit = LARGEST_JUMP * self._largest[:, 0]
-        return np.where((limit > 0) & (limit < LARGEST_FLOAT), limit, LARGEST_FLOAT)
 
     @property
     def has_seen_reward(self) -> bool:
@@ -61,6 +58,7 @@ class RewardScale:
                     largest[:] = np.median(sizes[..., head][sizes[..., head] > 0])
                 largest[0] = size
                 largest.sort()
+                self._set_limit()
                 outliers += (sizes[..., head] > self.limit[head]).sum(axis=0)
         limited = rewards.clip(-self.limit, self.limit) if outliers.any() else rewards
         weighted = limited.reshape(-1, len(reward_weights)).dot(reward_weights)
@@ -68,9 +66,19 @@ class RewardScale:
         self._sum_up(weighted.reshape(weights.shape), weights.min(axis=0), discount)
         return outliers
 
+    def _set_limit(self) -> None:
+        """For each head. There is none before its first reward."""
+        limit = LARGEST_JUMP * self._largest[:, 0]
+        self.limit = np.where((limit > 0) & (limit < LARGEST_FLOAT), limit, LARGEST_FLOAT)
+
     def _sum_up(self, rewards: np.ndarray, goes_on: np.ndarray, discount: float) -> None:
         """Only their size matters, so it does no harm that async actors take turns in the columns."""
-        sums = (discount ** np.arange(len(rewards))[::-1]).dot(rewards)
+        sums = _discounts_to_the_end(discount, len(rewards)).dot(rewards)
         if self._discounted_sums.shape == sums.shape:
             sums += discount ** len(rewards) * self._discounted_sums
         self.state[-1], self._discounted_sums = max(self.state[-1], np.abs(sums).max()), sums * goes_on
+
+
+@functools.lru_cache(1)
+def _discounts_to_the_end(discount: float, steps: int) -> np.ndarray:
+    return discount ** np.arange(steps)[::-1]

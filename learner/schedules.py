@@ -23,8 +23,10 @@ def epsilon(config: Config, env_steps: int) -> float:
     return config.epsilon_end + (config.epsilon_start - config.epsilon_end) * exploring
 
 
-def noise_correlation(config: Config, env_steps: int) -> float:
+def noise_correlation(config: Config, env_steps: int, began_stuck: bool) -> float:
     """What falls evenly is the number of steps for which the noise lasts, ρ / (1 - ρ)."""
+    if config.noise_correlation_if_stuck and not began_stuck:
+        return 0.0
     left = max(1 - env_steps / config.noise_correlation_steps, 0)
     lasting = left * config.noise_correlation / (1 - config.noise_correlation)
     return lasting / (1 + lasting)

@@ -210,5 +210,7 @@ class Trainer:
 
     def weights(self) -> Weights:
         config, steps = self._learner.config, self._counters.env_steps
-        exploration = schedules.epsilon(config, steps), schedules.noise_correlation(config, steps)
-        return Weights(self._counters.updates, self._learner.vector, *exploration)
+        correlation = schedules.noise_correlation(config, steps, self._progress.began_stuck)
+        return Weights(
+            self._counters.updates, self._learner.vector, schedules.epsilon(config, steps), correlation
+        )

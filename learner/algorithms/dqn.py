@@ -6,7 +6,7 @@ from typing import Literal
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.presets import always
+from greenroom.core.presets import always, when
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import Count, Needs, NStep, Real, setting
 from greenroom.core.spec import Spec
@@ -36,7 +36,14 @@ class DQN(QLearning):
             shapes_network=True,
         )
 
-    presets = [always.use(value_range=None), *QLearning.presets]
+    presets = [
+        always.use(value_range=None),
+        # Random actions that are held go places. Where rewards guide the policy, that only slows it.
+        when(observations="vectors grids").use(
+            noise_correlation=0.9, noise_correlation_steps=1e5, noise_correlation_if_stuck=True
+        ),
+        *QLearning.presets,
+    ]
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)

@@ -7,7 +7,7 @@ import abc
 from greenroom.core.config import Config
 from greenroom.core.presets import ASYNCHRONOUS, FOR_ANY_ALGORITHM, ByTimeLimit, always, when
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import Exploration, Replay, TargetNetwork, setting
+from greenroom.core.settings import CorrelatedNoise, Exploration, Replay, TargetNetwork, setting
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import ONE_DISCRETE, Algorithm, Decision, Loss, Step, Trained
 from greenroom.learner.algorithms.auxiliary import AuxiliaryTasks
@@ -20,7 +20,7 @@ GROUP = "Q-learning"
 class QLearning(Algorithm):
     """The network learns values in units of a typical reward, so the reward's own unit does not matter."""
 
-    class Settings(AuxiliaryTasks, Exploration, TargetNetwork, Replay):
+    class Settings(AuxiliaryTasks, Exploration, CorrelatedNoise, TargetNetwork, Replay):
         double_q: bool = setting(True, "The online network picks the target's action.", group=GROUP)
         duelling: bool = setting(
             True, "Learn a state value and advantages apart.", group=GROUP, shapes_network=True

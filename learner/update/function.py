@@ -129,7 +129,7 @@ class Update:
                 yield
             slow.refuse_assignments("The target network")
 
-        scheduled = {name: settings[name] for name in settings if algorithm.settings.traits[name].schedule}
+        scheduled = {name: settings[name] for name in settings if name in algorithm.settings.schedules}
         scheduled["epsilon"] = numbers.epsilon
         step = Step(targets, scheduled, target_network, numbers.reward_unit, numbers.value_unit)
         trained = {name: state.weights[name] for name in algorithm.optimisers}

@@ -17,6 +17,7 @@ from greenroom.core.spec import Spec
 from greenroom.learner.deferred import tf
 
 LEARNING_GROUPS = ("returns", "optimiser")
+GENERATOR = "philox"  # On a CPU, XLA would choose one that takes twice as long.
 
 
 def learning_settings(schema: type[Group]) -> dict[str, Traits]:
@@ -48,6 +49,7 @@ class LiveSettings:
         self._config, self._tensors = config, dict[str, Any]()
         self.heads = Heads(Config.model_construct(**config.__dict__), spec)  # Unwatched: it only counts them.
         self.traits = TargetNetwork.traits() | learning_settings(schema)
+        self.schedules = {name: trait.schedule for name, trait in self.traits.items() if trait.schedule}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -92,10 +94,10 @@ class Noise:
         self._draws = 0
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:
-        return tf.random.stateless_normal(shape, self.seed())
+        return tf.random.stateless_normal(shape, self.seed(), alg=GENERATOR)
 
     def uniform(self, shape: Sequence[int]) -> tf.Tensor:
-        return tf.random.stateless_uniform(shape, self.seed())
+        return tf.random.stateless_uniform(shape, self.seed(), alg=GENERATOR)
 
     def seed(self) -> tf.Tensor:
         """For any other of TensorFlow's stateless random functions."""

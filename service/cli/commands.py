@@ -186,17 +186,18 @@ def _export(**options: Any) -> None:
 
 
 def _list() -> None:
-    print("Algorithms, each with its presets, the later over the earlier:")
+    lines = ["Algorithms, each with its presets, the later over the earlier:"]
     for name, algorithm in registry.BUILT_IN.items():
-        print(f"\n  {name:8} {algorithm.__doc__} (actions: {algorithm.actions.name})")
+        lines.append(f"\n  {name:8} {algorithm.__doc__} (actions: {algorithm.actions.name})")
         for rule in algorithm.presets:
             where = "; ".join(f"{fact} {', '.join(allowed)}" for fact, allowed in rule.conditions.items())
             values = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in rule.settings.items())
-            print(
-                textwrap.fill(
-                    f"{where or 'always'}: {values}", 110, initial_indent=" " * 6, subsequent_indent=" " * 10
-                )
+            lines += textwrap.wrap(
+                f"{where or 'always'}: {values}", 110, initial_indent=" " * 6, subsequent_indent=" " * 10
             )
+    sys.stdout.write(
+        "\n".join([*lines, ""])
+    )  # At once, so that `| head` cannot close the pipe before the end.
 
 
 def _trust(run_dir: str, names: list[str]) -> None:

@@ -70,7 +70,8 @@ class Diagnosis:
             yield f"There were only {record['updates']} updates."
 
     def _exploring(self, config: Config) -> str:
-        if self._spec.continuous_size and "noise_correlation" in config.to_dict():
+        can_correlate = self._spec.continuous_size and "noise_correlation" in config.to_dict()
+        if config.noise_correlation or can_correlate:
             setting = "noise-correlation-steps" if config.noise_correlation else "noise-correlation"
         else:
             setting = "entropy-cost" if hasattr(config, "entropy_cost") else "epsilon-steps"

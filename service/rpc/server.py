@@ -122,8 +122,15 @@ def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
 @functools.cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     started = asyncio.new_event_loop()
+    started.set_exception_handler(_report_unless_cancelled)
     threading.Thread(target=started.run_forever, name="greenroom-grpc", daemon=True).start()
     return started
+
+
+def _report_unless_cancelled(own_loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Whichever thread frees the last server also closes gRPC's poller, maybe while the loop reads it."""
+    if not ("handle" in context and context["handle"].cancelled()):
+        own_loop.default_exception_handler(context)
 
 
 def _handler(method: Any, service: Any) -> grpc.RpcMethodHandler:

@@ -25,11 +25,13 @@ GOLDEN_RATIO = 0.5 + 5**0.5 / 2  # Its multiples, modulo 1, spread evenly howeve
 class Stream(Unroller):
     """One client's environments."""
 
-    def __init__(self, exchange: Exchange, first: Step, envs_before: int) -> None:
+    def __init__(
+        self, exchange: Exchange, first: Step, envs_before: int, random: np.random.Generator
+    ) -> None:
         super().__init__(exchange.spec, exchange.config, exchange.graph.memory_size, first)
         self._pool, self._identity, self._unrolls = exchange.pool, envs_before, itertools.count()
         self.places = (envs_before + np.arange(self.width)) * GOLDEN_RATIO % 1
-        self.noise = NoiseProcess(exchange.spec, self.places)
+        self.noise = NoiseProcess(exchange.spec, self.places, random)
         self.version = 0  # of the weights that began the unroll
 
     def hand_in(self) -> None:
@@ -58,7 +60,7 @@ class Simulators(Service):
                 step = self._read(request, stream.latest if stream else None)
                 if stream is None:
                     on_exit.enter_context(limits.memory.holding(len(step.ended) * self._bytes_per_env))
-                    stream = Stream(exchange, step, self._envs_so_far)
+                    stream = Stream(exchange, step, self._envs_so_far, self._random)
                     on_exit.callback(stream.hand_in)
                     self._envs_so_far += stream.width
                 else:

@@ -148,8 +148,8 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
     trust.check(earlier, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
     values = earlier.to_dict()
     algorithm = resolving.algorithm_of(values | dict(given))
-    values = _network_defaults(algorithm) | values
-    names = {"env", "algo", *TASK, *OBJECTIVE, *_network_defaults(algorithm)}
+    network = _network_defaults(algorithm)
+    values, names = network | values, {"env", "algo", *TASK, *OBJECTIVE, *network}
     env = checked(Common, {"env": given.get("env", earlier.env)}).env
     if not env:
         names = names - {"env_kwargs", "wrappers"} | set(SPACES)

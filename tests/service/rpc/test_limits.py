@@ -176,3 +176,18 @@ def test_pushes_that_never_send_do_not_block_the_others(monkeypatch):
         for _ in stalled:
             never.put(None)
         assert {call.code() for call in stalled} == {grpc.StatusCode.INVALID_ARGUMENT}
+
+
+def test_a_callback_that_is_withdrawn_as_it_runs_may_fail_in_silence(caplog):
+    async def fail(is_withdrawn):
+        def read_closed_poller():
+            if is_withdrawn:
+                handle.cancel()
+            raise OSError(f"withdrawn: {is_withdrawn}")
+
+        handle = server_loop.loop().call_soon(read_closed_poller)
+        await asyncio.sleep(0)
+
+    server_loop.run(fail(True))
+    server_loop.run(fail(False))
+    assert "withdrawn: False" in caplog.text and "withdrawn: True" not in caplog.text
