@@ -13,65 +13,71 @@ import time
 from pathlib import Path
 
 import scoring
-from peers.workloads import PEERS, python_of
+from peers.workloads import BASELINES, RLLIB, Peer, python_of
 
 import greenroom
 
 TARGETS = {"Hopper-v5": 3000, "Walker2d-v5": 4000, "HalfCheetah-v5": 8000}
-STEPS = 500_000
 OWN_SETTINGS = "SBX with Greenroom's settings"
 RIVALS = {
-    OWN_SETTINGS: "sbx:SAC",
-    "SBX SAC": "sbx:SAC",
-    "SBX TQC": "sbx:TQC",
-    "SBX CrossQ": "sbx:CrossQ",
-    "SB3 SAC": "stable_baselines3:SAC",
-}
+    name: Peer("baselines", BASELINES, ["sac_race.py", kind])
+    for name, kind in {
+        OWN_SETTINGS: "sbx:SAC",
+        "SBX SAC": "sbx:SAC",
+        "SBX TQC": "sbx:TQC",
+        "SBX CrossQ": "sbx:CrossQ",
+        "SB3 SAC": "stable_baselines3:SAC",
+    }.items()
+} | {"RLlib SAC": Peer("rllib", RLLIB, ["rllib_sac_race.py"])}
+Result = dict[str, float]
 
 
-def greenroom_result(env: str, seed: int) -> dict[str, float]:
+def greenroom_result(env: str, options: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ("--env", env, "--algo", "sac", "--steps", STEPS, "--stop-at-return", TARGETS[env])
+        flags = ("--env", env, "--algo", "sac", "--steps", options.steps, "--stop-at-return", TARGETS[env])
         scoring.output(
-            sys.executable, "-m", "greenroom", "train", *flags, "--seed", seed, "--run-dir", folder
+            sys.executable, "-m", "greenroom", "train", *flags, "--seed", options.seed, "--run-dir", folder
         )
         last = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
     return {"seconds": last["time_s"], "steps": last["env_steps"], "return": last["return_mean"]}
 
 
-def peer_result(name: str, env: str, seconds: float, options: argparse.Namespace) -> dict[str, float]:
-    python = python_of(PEERS["SBX"], options.peers)
+def peer_result(name: str, env: str, seconds: float, options: argparse.Namespace) -> Result:
+    python, (script, *arguments) = python_of(RIVALS[name], options.peers), RIVALS[name].command
     race = {"env": env, "target": TARGETS[env], "seed": options.seed, "seconds": seconds}
     if name == OWN_SETTINGS:
-        race["settings"] = greenroom.resolve_config(env, algo="sac", steps=STEPS).to_dict("json")
+        race["settings"] = greenroom.resolve_config(env, algo="sac", steps=options.steps).to_dict("json")
     race["began"] = time.time()
     return json.loads(
-        scoring.output(python, "peers/sac_race.py", RIVALS[name], json.dumps(race)).splitlines()[-1]
+        scoring.output(python, f"peers/{script}", *arguments, json.dumps(race)).splitlines()[-1]
     )
+
+
+def row(env: str, name: str, result: Result, own: Result) -> str:
+    more = "over " * (result["return"] < TARGETS[env])
+    to_beat = own["seconds"] if own["return"] >= TARGETS[env] else math.nan
+    ratio = f"{more}{result['seconds'] / to_beat:.1f}×" if name in RIVALS else ""
+    figures = f"{more}{result['seconds']:,.0f} | {result['steps']:,} | {result['return']:,.0f} | {ratio}"
+    return f"| {env} to {TARGETS[env]:,} | {name} | {figures} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=[*TARGETS], help=f"Of {', '.join(TARGETS)}.")
-    parser.add_argument("--against", nargs="*", choices=RIVALS, default=[*RIVALS])
+    parser.add_argument("--against", nargs="*", choices=RIVALS, default=[OWN_SETTINGS, "SBX SAC"])
     parser.add_argument("--patience", type=float, default=10)
+    parser.add_argument("--steps", type=int, default=400_000, help="Greenroom's budget.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()
 
     print("| Task | System | Seconds | Steps | Return | Ratio |\n|---|---|--:|--:|--:|--:|")
     for env in options.envs:
-        own = greenroom_result(env, options.seed)
-        to_beat = own["seconds"] if own["return"] >= TARGETS[env] else math.nan
-        for name in ("Greenroom", *options.against):
-            limit = options.patience * own["seconds"]
-            result = peer_result(name, env, limit, options) if name in RIVALS else own
-            more = "over " * (result["return"] < TARGETS[env])
-            ratio = f"{more}{result['seconds'] / to_beat:.1f}×" if name in RIVALS else ""
-            figures = (
-                f"{more}{result['seconds']:.0f} | {result['steps']:,} | {result['return']:,.0f} | {ratio}"
-            )
-            print(f"| {env} to {TARGETS[env]:,} | {name} | {figures} |", flush=True)
+        own = greenroom_result(env, options)
+        print(row(env, "Greenroom", own, own), flush=True)
+        for name in options.against:
+            result = peer_result(name, env, options.patience * own["seconds"], options)
+            print(row(env, name, result, own), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,11 @@ import numpy as np
 import scoring
 
 HIDDEN_VELOCITIES = "gate_envs:HiddenVelocityCartPole-v0"
+# The trade-off compares policies that are half trained, so it holds its settings apart from the defaults.
+TRADE_OFF_SETTINGS = (
+    "--hidden 64 64 --unroll-length 128 --discount 0.99 --lambda 0.95 --learning-rate 5e-4 "
+    "--learning-rate-schedule linear --entropy-cost 0 --initial-log-std -0.5 --noise-correlation 0"
+)
 
 
 class Gate(NamedTuple):
@@ -21,6 +26,7 @@ class Gate(NamedTuple):
     target: float | None
     flags: str = ""
     must_fail: bool = False
+    settings: str = ""  # Flags that the table leaves out.
 
     @property
     def name(self) -> str:
@@ -46,8 +52,8 @@ GATES = [
     Gate("ppo", HIDDEN_VELOCITIES, 9.9e5, 475, must_fail=True),
     Gate("dqn", "Taxi-v4", 3e5, 7),
     Gate("ddpg", "InvertedPendulum-v5", 1e5, 950),
-    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 1 0 0"),
-    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 0 1 0"),
+    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 1 0 0", settings=TRADE_OFF_SETTINGS),
+    Gate("ppo", "mo-hopper-v5", 2e5, None, "--reward-weights 0 1 0", settings=TRADE_OFF_SETTINGS),
 ]
 # Near the scores that others have published, with settings tuned for each task.
 TARGETS = [
@@ -137,7 +143,7 @@ def main() -> None:
     ]
     results = scoring.in_parallel(
         lambda gate, seed: scoring.greenroom(
-            gate.env, gate.steps, f"--algo {gate.algo} {gate.flags}", seed, options
+            gate.env, gate.steps, f"--algo {gate.algo} {gate.flags} {gate.settings}", seed, options
         ),
         {gate: seeds(gate) for gate in gates},
         options,

@@ -1,9 +1,11 @@
 """Runs one workload on RLlib's PPO or APPO, for benchmark.py and benchmark_grpc.py."""
 
+import contextlib
 import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -81,25 +83,35 @@ def configured(algo: str, workload: dict[str, Any]) -> Any:
     return config.rl_module(model_config=model)
 
 
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    """Ray and RLlib must be imported within it."""
+    with tempfile.TemporaryDirectory() as home:
+        # Without this file Ray asks cloud metadata addresses who hosts it.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+        os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", OMP_NUM_THREADS="1")
+        import ray
+
+        ray.init(address="local", include_dashboard=False, num_cpus=RUNNERS + 1, log_to_driver=False)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
 def main(algo: str, workload: dict[str, Any]) -> None:
-    import ray
     import torch
 
     torch.set_num_threads(workload.get("torch_threads", 1))
-    ray.init(address="local", include_dashboard=False, num_cpus=RUNNERS + 1, log_to_driver=False)
     algorithm, stopwatch = configured(algo, workload).build_algo(), Stopwatch(workload)
     while not stopwatch.is_done:
         runners = algorithm.train().get("env_runners", {})
         # Its count of trained steps overcounts, so the steps that it sampled stand in.
         steps = float(runners.get("num_env_steps_sampled_lifetime", 0))
         stopwatch.mark(steps, [runners.get("episode_return_mean", 0)] * 100)
-    ray.shutdown()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        # Without this file Ray asks cloud metadata addresses who hosts it.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-        os.environ.update(RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", OMP_NUM_THREADS="1")
+    with private_ray():
         main(sys.argv[1], json.loads(sys.argv[2]))

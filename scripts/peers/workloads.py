@@ -30,7 +30,7 @@ SUITE_PACKAGES = ["gymnasium[mujoco]", "minatar", "minigrid", "popgym"]
 COMMON = ["torch==2.13.0", "envpool", "psutil"]
 BASELINES, RLLIB = (
     [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "optuna", *SUITE_PACKAGES],
-    [*COMMON, "ray[rllib]==2.61.*"],
+    [*COMMON, "ray[rllib]==2.61.*", "mujoco", "imageio"],
 )
 PEERS = {
     "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
