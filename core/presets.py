@@ -76,7 +76,7 @@ class ByTimeLimit(Default):
 
 
 class BySteps(Default):
-    """The first value, and others for a budget of at least so many steps."""
+    """The first value, and others for a budget of at least so many steps. Each may be a `Default`."""
 
     unit = "steps"
 
@@ -88,11 +88,15 @@ class BySteps(Default):
 
     def __call__(self, task: Task) -> Any:
         reached = [value for least, value in self._later.items() if least <= self.measure(task)]
-        return [self._first, *reached][-1]
+        value = [self._first, *reached][-1]
+        return value(task) if isinstance(value, Default) else value
 
     def __str__(self) -> str:
-        later = (f"{value}@{least:,.0f}{self.unit}" for least, value in self._later.items())
-        return "|".join([str(self._first), *later])
+        def shown(value: Any) -> str:
+            return f"({value})" if isinstance(value, Default) else str(value)
+
+        later = (f"{shown(value)}@{least:,.0f}{self.unit}" for least, value in self._later.items())
+        return "|".join([shown(self._first), *later])
 
 
 class ByDimensions(BySteps):

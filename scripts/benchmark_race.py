@@ -6,7 +6,6 @@ Greenroom runs from the command line on a private Ray, with its defaults. A peer
 
 import argparse
 import json
-import math
 import sys
 import tempfile
 import time
@@ -55,8 +54,7 @@ def peer_result(name: str, env: str, seconds: float, options: argparse.Namespace
 
 def row(env: str, name: str, result: Result, own: Result) -> str:
     more = "over " * (result["return"] < TARGETS[env])
-    to_beat = own["seconds"] if own["return"] >= TARGETS[env] else math.nan
-    ratio = f"{more}{result['seconds'] / to_beat:.1f}×" if name in RIVALS else ""
+    ratio = f"{more}{result['seconds'] / own['seconds']:.1f}×" if name in RIVALS else ""
     figures = f"{more}{result['seconds']:,.0f} | {result['steps']:,} | {result['return']:,.0f} | {ratio}"
     return f"| {env} to {TARGETS[env]:,} | {name} | {figures} |"
 
@@ -75,7 +73,7 @@ def main() -> None:
     for env in options.envs:
         own = greenroom_result(env, options)
         print(row(env, "Greenroom", own, own), flush=True)
-        for name in options.against:
+        for name in options.against if own["return"] >= TARGETS[env] else ():
             result = peer_result(name, env, options.patience * own["seconds"], options)
             print(row(env, name, result, own), flush=True)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from greenroom.core.config import Config
-from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, always
+from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, BySteps, always
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import NStep, Positive, Real, setting
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Decision, Loss, Step, Trained
-from greenroom.learner.algorithms.twin_critics import TwinCritics
+from greenroom.learner.algorithms.twin_critics import REPLAY_START, TwinCritics
 from greenroom.learner.deferred import distributions, encoders, keras, losses, networks, tf
 
 
@@ -25,9 +25,12 @@ class SAC(TwinCritics):
             0.01, "The weight of entropy at the start, in the critics' unit of value.", group="SAC"
         )
 
-    # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
     presets = [
         *TwinCritics.presets,
+        # Training narrows the noise at once. In one or two dimensions it can reach a distant goal first.
+        always.use(replay_start=ByDimensions(BySteps(2000, {5e4: 10_000}), {3: REPLAY_START})),
+        always.use(noise_correlation=ByDimensions(0.97, {3: 0.9, MANY_DIMENSIONS: 0.0})),
+        # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
         always.use(n_step=ByDimensions(3, {MANY_DIMENSIONS: 2})),
         *FOR_ANY_ALGORITHM,
     ]

@@ -14,6 +14,7 @@ from greenroom.learner.deferred import encoders, losses, networks, tf
 from greenroom.learner.priorities import check_replays, replayed_loss
 
 POLICY_STRIDE = 2  # The policy learns from every second step. The critics are what needs the time.
+REPLAY_START = BySteps(2000, {2e5: 5000})
 
 
 class TwinCritics(Algorithm):
@@ -31,7 +32,7 @@ class TwinCritics(Algorithm):
         ASYNCHRONOUS,
         always.use(num_envs=16, unroll_length=4, hidden=[128, 128], activation="relu", layer_norm=True),
         always.use(replay_size=1e6, priority_exponent=0),
-        always.use(replay_start=BySteps(2000, {2e5: 5000}), replay_ratio=BySteps(128, {2e5: 64})),
+        always.use(replay_start=REPLAY_START, replay_ratio=BySteps(128, {2e5: 64})),
         always.use(learning_rate=2e-3, max_gradient_norm=100, target_rate=0.04, recency=1.5),
         always.use(
             learning_rate_schedule="late", noise_correlation=ByDimensions(0.9, {MANY_DIMENSIONS: 0.0})
