@@ -56,24 +56,25 @@ def draw_noise(spec: Spec, batch: tuple[int, ...], generator: np.random.Generato
 
 
 class NoiseProcess:
-    """Makes each environment's noise last: the normal part is an AR(1) process, and the Gumbel part is held.
+    """Makes each environment's noise last: a Box's as an AR(1) process, or without a Box by holding it.
 
     Neither changes its distribution, so each action by itself has the log-probability that is recorded.
     """
 
     def __init__(self, spec: Spec, places: np.ndarray, generator: np.random.Generator) -> None:
         """The environment at place 0 gets the whole correlation, and the one at place 1 none."""
-        self._options, self._places, self._random = spec.mask_size, places[:, None], generator
+        self._dimensions, self._places, self._random = spec.continuous_size, places[:, None], generator
         self._last: np.ndarray | None = None
 
     def correlate(self, noise: np.ndarray, correlation: float) -> None:
         """Changes fresh noise [T, B, options + dimensions] in place."""
         if not correlation:
             return
-        own = (1 - (1 - correlation) ** (1 - self._places)).astype(np.float32)
-        kept = np.full_like(noise, own)
-        if self._options:  # To keep all or nothing is the same process, for a choice.
-            kept[..., : self._options] = self._random.random((*noise.shape[:2], 1)) < own
+        kept = np.tile(1 - (1 - correlation) ** (1 - self._places), (len(noise), 1, 1)).astype(np.float32)
+        if self._dimensions:
+            noise = noise[..., -self._dimensions :]
+        else:  # A mix of two Gumbel variates is none, so all or nothing is kept.
+            kept[:] = self._random.random(kept.shape) < kept
         for now, share, fresh in zip(noise, kept, np.sqrt(1 - kept**2), strict=True):
             if self._last is not None:
                 now[:] = share * self._last + fresh * now

@@ -167,7 +167,7 @@ class CorrelatedNoise(Group):
     )
     noise_correlation_if_stuck: bool = setting(
         False,
-        "Use it only if the run's first 20 episodes all have the same return.",
+        "Use it only while the run's episodes show that exploration gets nowhere.",
         group="correlated noise",
         needs=_CORRELATION,
     )

@@ -115,9 +115,13 @@ class Progress:
             "episode_info": mean_info(self._infos),
         }
 
-    @property
-    def began_stuck(self) -> bool:
-        """Whether nothing that the first episodes did made any difference."""
+    def is_stuck(self) -> bool:
+        """Whether exploration may be getting nowhere."""
+        if self._spec.continuous_size:  # The cost of such actions makes returns differ in any case.
+            lengths = self._window[:, -2]
+            return len(lengths) < FEWEST_FIRST or 2 * np.count_nonzero(lengths == lengths.max()) > len(
+                lengths
+            )
         first = (self._first_returns or [])[:FEWEST_FIRST]
         return len(first) == FEWEST_FIRST and min(first) == max(first)
 

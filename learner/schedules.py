@@ -1,6 +1,7 @@
 """Settings that change as a run goes on. They depend on its progress alone, so a resumed run has them too."""
 
 import math
+from collections.abc import Callable
 
 from greenroom.core.config import Config
 
@@ -23,10 +24,10 @@ def epsilon(config: Config, env_steps: int) -> float:
     return config.epsilon_end + (config.epsilon_start - config.epsilon_end) * exploring
 
 
-def noise_correlation(config: Config, env_steps: int, began_stuck: bool) -> float:
+def noise_correlation(config: Config, env_steps: int, is_stuck: Callable[[], bool]) -> float:
     """What falls evenly is the number of steps for which the noise lasts, ρ / (1 - ρ)."""
-    if config.noise_correlation_if_stuck and not began_stuck:
-        return 0.0
     left = max(1 - env_steps / config.noise_correlation_steps, 0)
+    if left and config.noise_correlation_if_stuck and not is_stuck():
+        return 0.0
     lasting = left * config.noise_correlation / (1 - config.noise_correlation)
     return lasting / (1 + lasting)

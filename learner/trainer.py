@@ -210,7 +210,7 @@ class Trainer:
 
     def weights(self) -> Weights:
         config, steps = self._learner.config, self._counters.env_steps
-        correlation = schedules.noise_correlation(config, steps, self._progress.began_stuck)
+        correlation = schedules.noise_correlation(config, steps, self._progress.is_stuck)
         return Weights(
             self._counters.updates, self._learner.vector, schedules.epsilon(config, steps), correlation
         )

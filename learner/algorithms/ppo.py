@@ -46,6 +46,7 @@ BY_TASK = (
         initial_log_std=ByDimensions(-0.1, {MANY_DIMENSIONS: -0.8, 8: -1.1}),
         entropy_cost=0.003,
         noise_correlation=ByDimensions(0.98, {MANY_DIMENSIONS: 0.0}),
+        noise_correlation_if_stuck=True,
         noise_correlation_steps=BySteps(1e4, {1.5e5: 3e4, LONG_RUN: 5e4}),
     ),
     when(memory="lstm gru").use(num_envs=BySteps(32, {3e5: 64}), unroll_length=32, minibatches=4),

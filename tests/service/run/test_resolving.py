@@ -104,12 +104,20 @@ def test_defaults_follow_the_budget_the_time_limit_and_the_spaces():
         ("CartPole-v1", {}, 0.994),
         ("envpool/CartPole-v1", {}, 0.994),
         ("Acrobot-v1", {"env_kwargs": {"max_episode_steps": 30}}, 0.98),
-        ("Hopper-v5", {}, 0.994),
+        ("Hopper-v5", {"steps": 2e5}, 0.994),
         ("MountainCarContinuous-v0", {}, 0.997),
-        ("Walker2d-v5", {}, 0.99),
+        ("Walker2d-v5", {"steps": 2e5}, 0.99),
+        ("Walker2d-v5", {}, 0.995),
+        ("Ant-v5", {}, 0.99),
         ("envs:Counting-v0", {}, 0.99),
         ("Hopper-v5", {"discount": 0.5}, 0.5),
     ):
         assert resolved(env, **given)[2].discount == (discount,)
+    for env, steps, random_steps in (
+        ("Pendulum-v1", 2e4, 2000),
+        ("Pendulum-v1", 1e5, 1e4),
+        ("Ant-v5", 1e6, 5000),
+    ):
+        assert resolved(env, algo="sac", steps=steps)[2].replay_start == random_steps
     rules = [rule for one in ALGORITHMS.values() for rule in one.presets if rule.settings != {"actors": 1}]
     assert {rule.conditions.get("env") for rule in rules} == {None, ("ALE/Pong-v*", "Pong-v*")}
