@@ -17,6 +17,8 @@ from peers.workloads import BASELINES, RLLIB, Peer, python_of
 import greenroom
 
 TARGETS = {"Hopper-v5": 3000, "Walker2d-v5": 4000, "HalfCheetah-v5": 8000}
+# Greenroom's --steps, over the second half of which its learning rate falls.
+BUDGETS = {"Hopper-v5": 400_000, "Walker2d-v5": 400_000, "HalfCheetah-v5": 500_000}
 OWN_SETTINGS = "SBX with Greenroom's settings"
 RIVALS = {
     name: Peer("baselines", BASELINES, ["sac_race.py", kind])
@@ -33,7 +35,7 @@ Result = dict[str, float]
 
 def greenroom_result(env: str, options: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        flags = ("--env", env, "--algo", "sac", "--steps", options.steps, "--stop-at-return", TARGETS[env])
+        flags = ("--env", env, "--algo", "sac", "--steps", BUDGETS[env], "--stop-at-return", TARGETS[env])
         scoring.output(
             sys.executable, "-m", "greenroom", "train", *flags, "--seed", options.seed, "--run-dir", folder
         )
@@ -45,7 +47,7 @@ def peer_result(name: str, env: str, seconds: float, options: argparse.Namespace
     python, (script, *arguments) = python_of(RIVALS[name], options.peers), RIVALS[name].command
     race = {"env": env, "target": TARGETS[env], "seed": options.seed, "seconds": seconds}
     if name == OWN_SETTINGS:
-        race["settings"] = greenroom.resolve_config(env, algo="sac", steps=options.steps).to_dict("json")
+        race["settings"] = greenroom.resolve_config(env, algo="sac", steps=BUDGETS[env]).to_dict("json")
     race["began"] = time.time()
     return json.loads(
         scoring.output(python, f"peers/{script}", *arguments, json.dumps(race)).splitlines()[-1]
@@ -64,7 +66,6 @@ def main() -> None:
     parser.add_argument("envs", nargs="*", default=[*TARGETS], help=f"Of {', '.join(TARGETS)}.")
     parser.add_argument("--against", nargs="*", choices=RIVALS, default=[OWN_SETTINGS, "SBX SAC"])
     parser.add_argument("--patience", type=float, default=10)
-    parser.add_argument("--steps", type=int, default=400_000, help="Greenroom's budget.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()

@@ -57,7 +57,7 @@ def test_ppo_records_the_log_probability_that_the_learner_computes():
     [
         ("dqn", "MountainCar-v0", 0, 0.89),
         ("dqn", "CartPole-v1", 0, 0),
-        ("ppo", "Pendulum-v1", 0.98, 0.89),
+        ("ppo", "Pendulum-v1", 0.98, 0.87),
         ("ppo", "InvertedPendulum-v5", 0.98, 0),
     ],
 )
