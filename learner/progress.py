@@ -119,9 +119,7 @@ class Progress:
         """Whether exploration may be getting nowhere."""
         if self._spec.continuous_size:  # The cost of such actions makes returns differ in any case.
             lengths = self._window[:, -2]
-            return len(lengths) < FEWEST_FIRST or 2 * np.count_nonzero(lengths == lengths.max()) > len(
-                lengths
-            )
+            return len(lengths) < FEWEST_FIRST or bool(np.median(lengths) == lengths.max())
         first = (self._first_returns or [])[:FEWEST_FIRST]
         return len(first) == FEWEST_FIRST and min(first) == max(first)
 

@@ -195,9 +195,8 @@ def _list() -> None:
             lines += textwrap.wrap(
                 f"{where or 'always'}: {values}", 110, initial_indent=" " * 6, subsequent_indent=" " * 10
             )
-    sys.stdout.write(
-        "\n".join([*lines, ""])
-    )  # At once, so that `| head` cannot close the pipe before the end.
+    # At once, so that `| head` cannot close the pipe before the end.
+    sys.stdout.write("\n".join([*lines, ""]))
 
 
 def _trust(run_dir: str, names: list[str]) -> None:
