@@ -68,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="envpool/Acrobot-v1")
     parser.add_argument("--steps", type=int, default=100_000)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--against", nargs="*", default=["stable_baselines3", "sbx"])
     for name in SIZES:
