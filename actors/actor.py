@@ -11,11 +11,16 @@ import numpy as np
 from greenroom.actors.envs import factory
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.inference import runtime
-from greenroom.actors.randomness import GlobalGenerators, NoiseProcess, draw_noise, spread_epsilon, streams
-from greenroom.actors.rollouts.unrolls import Step, Unroller
+from greenroom.actors.inference.batched import BatchedPolicy
+from greenroom.actors.play.base import Play
+from greenroom.actors.play.seating import Opponent
+from greenroom.actors.play.solo import Solo
+from greenroom.actors.play.table import Table
+from greenroom.actors.randomness import GlobalGenerators, streams
 from greenroom.core.config import Config
 from greenroom.core.errors import GreenroomError, RunError, UsageError
-from greenroom.core.messages import ActingOutputs, EnvCall, Example, Graph, Weights
+from greenroom.core.games import GameSpec
+from greenroom.core.messages import EnvCall, Example, Graph, Weights
 from greenroom.core.quiet import native_logs_hidden
 from greenroom.core.rollout import Fragment
 
@@ -32,9 +37,10 @@ class Actor:
         spawn_key: Sequence[int] = (),
         first_env: int = 0,
         env_calls: Sequence[EnvCall] = (),
+        opponents: Sequence[Opponent] = (),
     ) -> None:
         """`spawn_key` tells this actor's random streams from those of its forerunners at the same index."""
-        self._config, self._index = config, index
+        self._config, self._index, self._opponents = config, index, opponents
         width = config.num_envs // config.actors
         first_seed, self._random = streams(config.seed, spawn_key, index, width)
         self._global_generators = GlobalGenerators(first_seed)
@@ -45,51 +51,43 @@ class Actor:
             try:
                 for call in env_calls:
                     self._call(call)
-                self._first = self._checked(self._envs.reset())
+                self._first = self._envs.reset()
             except BaseException:
                 self._envs.close()
                 raise
         self._envs.after_step = self._count
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
-        self._noise = NoiseProcess(self.spec, self._places, self._random)
         self._number = 0
         self._idle_since: float | None = None
 
-    def load(self, graph: Graph, example: Example | None = None) -> None:
-        self._policy = runtime.start(graph)
-        if example:
-            self._policy.verify(example)
-        self._unroller = Unroller(self.spec, self._config, graph.memory_size, self._first)
+    def load(self, graphs: Sequence[Graph], examples: Sequence[Example] = ()) -> None:
+        """Takes the acting graph of each policy."""
+        runtime.verify(graphs, examples)
+        spec, config, shared = self.spec, self._config, (self._places, self._random, self._first)
+        self._play: Play = (
+            Table(spec, config, list(map(BatchedPolicy, graphs)), self._opponents, *shared)
+            if isinstance(spec, GameSpec)
+            else Solo(spec, config, graphs[0], *shared, self._index)
+        )
 
     def collect(self, weights: Weights, greedy: bool = False, most_steps: float = math.inf) -> Fragment:
         """After `most_steps` real steps, the rest of the fragment is padding."""
         began = self._last_pulse = time.perf_counter()
-        unroller, self._steps = self._unroller, 0
-        self._policy.load(weights.vector)
-        shape = (self._config.unroll_length, unroller.width)
-        epsilon = spread_epsilon(0 if greedy else weights.epsilon, self._places, self._config)
-        noises = draw_noise(self.spec, shape, None if greedy else self._random)
-        self._noise.correlate(noises, 0 if greedy else weights.noise_correlation)
+        play, self._steps = self._play, 0
         inference = simulation = 0.0
         with self._global_generators:
-            for noise in noises:
-                if self._steps >= most_steps:
-                    break
+            play.begin(weights, greedy)
+            while self._steps < most_steps and not play.is_full:
                 before = time.perf_counter()
-                decided = ActingOutputs.of(
-                    self._policy(*unroller.states, unroller.memory, unroller.masks, noise, epsilon)
-                )
+                actions = play.decide()
                 between = time.perf_counter()
-                step = self._envs.step(decided.env_actions)
+                shown = self._envs.step(actions)
                 inference += between - before
                 simulation += time.perf_counter() - between
-                unroller.acted(decided)
-                unroller.observe(self._checked(step))
+                play.observe(shown)
         number = self._number
-        self._number += (
-            1 if unroller.time == self._config.unroll_length else 2
-        )  # Nothing goes on from padding.
-        rollout, episodes, bad_steps = unroller.finish()
+        self._number += 1 if play.is_full else 2  # Nothing goes on from padding.
+        rollouts, steps, episodes, bad_steps = play.finish()
 
         waiting = began - (self._idle_since or began)
         self._idle_since = time.perf_counter()
@@ -99,7 +97,7 @@ class Actor:
             "packing": self._idle_since - began - inference - simulation,
             "actor_waiting": waiting,
         }
-        return Fragment(rollout, self._index, number, weights.version, episodes, bad_steps, seconds)
+        return Fragment(rollouts, steps, self._index, number, weights.version, episodes, bad_steps, seconds)
 
     def call_env(self, call: EnvCall) -> list[Any] | GreenroomError:
         """An error is the caller's, and no fault of this actor, so it is returned."""
@@ -113,8 +111,8 @@ class Actor:
 
     def render(self) -> tuple[np.ndarray, float]:
         """A picture of the first environment, and how many make a second. For Atari, what the policy sees."""
-        if self.spec.stack_padding:
-            return self._unroller.states[0][0, -1], ATARI_STEPS_PER_SECOND
+        if isinstance(self._play, Solo) and self.spec.stack_padding:
+            return self._play.states[0][0, -1], ATARI_STEPS_PER_SECOND
         picture, rate = self._envs.render()
         if not isinstance(picture, np.ndarray):
             raise UsageError("For a video, the environment's render() must return an array of pixels.")
@@ -136,12 +134,3 @@ class Actor:
         if (silence := time.perf_counter() - self._last_pulse) > SECONDS_BETWEEN_PULSES:
             self._pulse(int(self._steps), silence)
             self._last_pulse = time.perf_counter()
-
-    def _checked(self, step: Step) -> Step:
-        if step.masks is not None:
-            for column in np.flatnonzero(self.spec.without_choice(step.masks) & ~step.ended):
-                raise UsageError(
-                    f"The action_mask of environment {column} of actor {self._index} allows no action, "
-                    "though its episode has not ended."
-                )
-        return step

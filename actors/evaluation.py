@@ -2,18 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from greenroom.actors.actor import Actor
 from greenroom.actors.envs.registry import Recipe
+from greenroom.actors.play.seating import Opponent
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
 from greenroom.core.heads import Heads
 from greenroom.core.messages import Graph, Weights
-from greenroom.core.rollout import mean_info
+from greenroom.core.rollout import Results, mean_by_agent, mean_info
 
 MOST_ENVIRONMENTS = 16
 LONGEST_EPISODE = 200_000
@@ -30,10 +31,11 @@ class Evaluation:
         self,
         recipe: Recipe,
         config: Config,
-        graph: Graph,
+        graphs: Sequence[Graph],
         episodes: int,
         film: Film | None = None,
         first_env: int = 0,
+        opponents: Sequence[Opponent] = (),
     ) -> None:
         # A simulator may allow no more copies than the run had.
         rounds = episodes if film else -(-episodes // min(MOST_ENVIRONMENTS, config.num_envs))
@@ -43,8 +45,8 @@ class Evaluation:
         sizes = {"actors": 1, "num_envs": width, "unroll_length": 1 if film else LONGEST_STRIDE}
         self._config, self._film, self._stride = config.model_copy(update=sizes), film, 1
         self._played: list[tuple] = []
-        self._actor = Actor(recipe, self._config, 0, EVALUATION_STREAM, first_env)
-        self._actor.load(graph)
+        self._actor = Actor(recipe, self._config, 0, EVALUATION_STREAM, first_env, opponents=opponents)
+        self._actor.load(graphs)
 
     def play(
         self,
@@ -68,7 +70,7 @@ class Evaluation:
                 )
             # Sampling draws noise for a whole stride, so its length must not depend on the clock.
             if not greedy or time.monotonic() - began < STRIDE_SECONDS:
-                self._stride = min(2 * self._stride, LONGEST_STRIDE)
+                self._stride = min(2 * self._stride, self._config.unroll_length)
         return self._scores()
 
     def close(self) -> None:
@@ -76,20 +78,25 @@ class Evaluation:
 
     def _play_stride(self, weights: Weights, greedy: bool) -> None:
         fragment = self._actor.collect(weights, greedy, most_steps=self._stride * len(self._owed))
-        returns, lengths, columns, infos = fragment.episodes
-        for *episode, column in zip(returns, lengths, infos or [{}] * len(columns), columns, strict=True):
+        returns, lengths, columns, infos, results = fragment.episodes
+        games = zip(*results, strict=True) if results else [()] * len(columns)
+        infos = infos or [{}] * len(columns)
+        for *episode, column in zip(returns, lengths, infos, games, columns, strict=True):
             if self._owed[column]:
                 self._owed[column] -= 1
                 self._played.append((column, *episode))
-        self._since_last_end += fragment.rollout.weights.sum(axis=0, dtype=int) + fragment.bad_steps
+        self._since_last_end += fragment.steps + fragment.bad_steps
         self._since_last_end[fragment.episodes.columns] = 0
 
     def _scores(self) -> dict[str, Any]:
         # By environment, so that each place in `returns` is the same seed's episode at every evaluation.
-        _, returns, lengths, infos = zip(*sorted(self._played, key=lambda played: played[0]), strict=True)
+        _, returns, lengths, infos, games = zip(
+            *sorted(self._played, key=lambda played: played[0]), strict=True
+        )
         spec = self._actor.spec
-        totals = np.array(returns) @ Heads(self._config, spec).component_weights
-        return {
+        component_weights = Heads(self._config, spec).component_weights
+        totals = np.array(returns) @ component_weights
+        scores: dict[str, Any] = {
             "episodes": len(totals),
             "return_mean": float(totals.mean()),
             "return_std": float(totals.std()),
@@ -100,3 +107,10 @@ class Evaluation:
             "episode_info": mean_info(infos),
             "returns": totals.tolist(),
         }
+        if spec.agents:
+            results = Results._make(map(np.array, zip(*games, strict=True)))
+            scores["return_by_agent"] = mean_by_agent(spec.agents, results.returns @ component_weights)
+            if not results.is_own.all():
+                signs = np.sign(results.margins(component_weights)).tolist()
+                scores |= {"wins": signs.count(1), "draws": signs.count(0), "losses": signs.count(-1)}
+        return scores

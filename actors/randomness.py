@@ -55,6 +55,17 @@ def draw_noise(spec: Spec, batch: tuple[int, ...], generator: np.random.Generato
     )
 
 
+def preferred_actions(spec: Spec, preferences: np.ndarray) -> list[np.ndarray]:
+    """For each row of [N, options], the option of each choice that has most, and draws from any Box."""
+    best = (options.argmax(axis=1) for options in np.split(preferences, spec.choices.cumsum()[:-1], axis=1))
+    return [
+        np.stack([next(best) for _ in range(leaf.size)], axis=1).reshape(-1, *leaf.shape) + leaf.start
+        if leaf.is_categorical
+        else np.array([leaf.space.sample() for _ in preferences])
+        for leaf in spec.actions
+    ]
+
+
 class NoiseProcess:
     """Makes each environment's noise last: a Box's as an AR(1) process, or without a Box by holding it.
 
@@ -64,21 +75,26 @@ class NoiseProcess:
     def __init__(self, spec: Spec, places: np.ndarray, generator: np.random.Generator) -> None:
         """The environment at place 0 gets the whole correlation, and the one at place 1 none."""
         self._dimensions, self._places, self._random = spec.continuous_size, places[:, None], generator
-        self._last: np.ndarray | None = None
+        self._last = np.full((len(places), self._dimensions or spec.mask_size), np.nan, np.float32)
 
-    def correlate(self, noise: np.ndarray, correlation: float) -> None:
-        """Changes fresh noise [T, B, options + dimensions] in place."""
+    def correlate(
+        self, noise: np.ndarray, correlation: float, rows: np.ndarray | slice = slice(None)
+    ) -> None:
+        """Changes fresh noise [T, B, options + dimensions] in place, for all environments or for some."""
         if not correlation:
             return
-        kept = np.tile(1 - (1 - correlation) ** (1 - self._places), (len(noise), 1, 1)).astype(np.float32)
+        kept = np.tile(1 - (1 - correlation) ** (1 - self._places[rows]), (len(noise), 1, 1)).astype(
+            np.float32
+        )
         if self._dimensions:
             noise = noise[..., -self._dimensions :]
         else:  # A mix of two Gumbel variates is none, so all or nothing is kept.
             kept[:] = self._random.random(kept.shape) < kept
+        last = self._last[rows]
+        kept[0, np.isnan(last[:, 0])], last = 0, np.nan_to_num(last)
         for now, share, fresh in zip(noise, kept, np.sqrt(1 - kept**2), strict=True):
-            if self._last is not None:
-                now[:] = share * self._last + fresh * now
-            self._last = now
+            now[:] = last = share * last + fresh * now
+        self._last[rows] = last
 
 
 def spread_epsilon(epsilon: float, places: np.ndarray, config: Config) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The one typed config behind flags, YAML and Python."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -27,6 +28,9 @@ from greenroom.core.settings import (
 MOST_ENVS = 65_536
 MOST_ACTORS = 10_000
 MOST_EVAL_EPISODES = 10_000
+RANDOM = "random"
+# A key in which YAML would take * for an alias, or [ for a list.
+_UNQUOTED_PATTERN = re.compile(r"""([{,]\s*)([^\s'",{}:]*[*?\[][^\s,{}:]*)(\s*:)""")
 
 
 def _path_text(value: Any) -> Any:
@@ -46,6 +50,26 @@ def _wrapper(value: Any) -> Any:
     return keywords.read(value if isinstance(value, str) else {own_code.name_of(k): value[k] for k in value})
 
 
+def _by_pattern(value: Any) -> Any:
+    if isinstance(value, str):
+        value = keywords.read(_UNQUOTED_PATTERN.sub(r"\1'\2'\3", value))
+    if not isinstance(value, Mapping):
+        raise ValueError("write '{PATTERN: NAME}'")
+    return {str(key): str(one) if type(one) is int else one for key, one in value.items()}
+
+
+def is_function(opponent: str) -> bool:
+    return opponent != RANDOM and not os.path.isabs(opponent)  # noqa: PTH117
+
+
+def _opponent(value: Any) -> Any:
+    value = own_code.name_of(value)
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("an opponent is random, a run folder or module:function")
+    is_path = isinstance(value, os.PathLike) or "/" in value or (value != RANDOM and ":" not in value)
+    return os.path.abspath(_path_text(value)) if is_path else value  # noqa: PTH100
+
+
 Port = Annotated[Whole, Field(le=65535)]
 PathText = Annotated[str, BeforeValidator(_path_text)]
 AbsolutePath = Annotated[PathText, AfterValidator(os.path.abspath)]  # Workers have other working folders.
@@ -54,7 +78,11 @@ Environment = Annotated[Code, BeforeValidator(_not_an_instance)]
 _AS_JSON = PlainSerializer(keywords.to_json, when_used="json")
 Keywords = Annotated[dict[str, Any], BeforeValidator(keywords.read), _AS_JSON]
 Wrapper = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_wrapper), _AS_JSON]
+Policies = Annotated[dict[str, str], BeforeValidator(_by_pattern)]
+Opponents = Annotated[dict[str, Annotated[str, BeforeValidator(_opponent)]], BeforeValidator(_by_pattern)]
 
+_GAME = Needs("an environment with several agents", lambda config, spec: spec.agents)
+_SELF_PLAY = Needs("self_play", lambda config, spec: config.self_play)
 _ENV = Needs("env", lambda config, spec: config.env)
 _NO_ENV = Needs("a run without env", lambda config, spec: not config.env)
 _INIT_FROM = Needs("init_from", lambda config, spec: config.init_from)
@@ -136,6 +164,12 @@ class Common(Group):
         "Parts of the observation to leave out, as in mission or sensors/label.",
         shapes_network=True,
     )
+    critic_keys: Several[str] = _setting(
+        "environment",
+        (),
+        "Parts of the observation that the values see, and the policy does not.",
+        shapes_network=True,
+    )
     reward_keys: Several[str] = _setting(
         "environment",
         (),
@@ -150,6 +184,45 @@ class Common(Group):
         shapes_network=True,
     )
     clip_rewards: bool = _setting("environment", False, "Train on rewards clipped to [-1, 1].")
+
+    policies: Policies = _setting(
+        "several agents",
+        {},
+        "{PATTERN: NAME}: each agent's policy; if not given, agents with equal spaces share one.",
+        needs=_GAME,
+        shapes_network=True,
+    )
+    central_critic: bool = _setting(
+        "several agents",
+        False,
+        "The values see state(), or else every agent's observation.",
+        needs=_GAME,
+        shapes_network=True,
+    )
+    opponents: Opponents = _setting(
+        "several agents",
+        {},
+        "{PATTERN: random, a run folder or module:function}: agents that do not learn.",
+        needs=_GAME,
+    )
+    self_play: bool = _setting(
+        "several agents",
+        False,
+        "Also play past policies and a random player, and keep a rating.",
+        needs=_GAME,
+    )
+    pool_size: Annotated[Count, Field(le=256)] = _setting(
+        "several agents", 8, "Past policies that are kept.", needs=_SELF_PLAY
+    )
+    pool_steps: Count = _setting(
+        "several agents", 50_000, "Steps between additions to the pool.", needs=_SELF_PLAY
+    )
+    pool_share: Fraction = _setting(
+        "several agents", 0.2, "The share of games against the pool.", needs=_SELF_PLAY
+    )
+    random_share: Fraction = _setting(
+        "several agents", 0.03, "The share of games against a random player.", needs=_SELF_PLAY
+    )
 
     serial: bool = _setting("placement", False, "Run every worker in this process, without Ray.")
     address: str | None = _setting("placement", None, "The Ray cluster to join; else a private one starts.")
@@ -180,6 +253,9 @@ class Common(Group):
     )
     action_space: Keywords = _setting(
         "gRPC", {}, "The simulators' actions, where there is no env.", needs=_NO_ENV
+    )
+    agents: Keywords = _setting(
+        "gRPC", {}, "Their agents, if several: {NAME: {any spaces of its own}}.", needs=_NO_ENV
     )
 
     num_envs: Annotated[Count, Field(le=MOST_ENVS)] = _setting(
@@ -243,7 +319,9 @@ class Config(LoopSettings, Common):
 
     def for_evaluation(self) -> "Config":
         seed = self.seed if self.eval_seed is None else self.eval_seed
-        return self.model_copy(update={"seed": seed, "env_kwargs": self.env_kwargs | self.eval_env_kwargs})
+        # Against itself a policy would always score the same, so under self-play it meets a random player.
+        changes = {"env_kwargs": self.env_kwargs | self.eval_env_kwargs, "pool_share": 0, "random_share": 1}
+        return self.model_copy(update={"seed": seed, **changes})
 
     def as_group(self, group: type["Schema"]) -> "Schema":
         """The same values under the types that an algorithm declares."""

@@ -1,12 +1,12 @@
 """Action masks, in each form and place that environments give them, as one flag for each option."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from greenroom.core.errors import UsageError, suggest
-from greenroom.core.spec import Spec
+from greenroom.core.spec import MASK_KEYS, Spec
 
 
 def flatten(spec: Spec, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
@@ -30,6 +30,34 @@ def within(spec: Spec, observation: Any, batch: tuple[int, ...] = ()) -> np.ndar
     """The mask that the observation holds, if its space has one."""
     parts = [np.reshape(leaf.pick(observation), (*batch, -1)) for leaf in spec.mask_leaves]
     return flatten(spec, np.concatenate(parts, axis=-1), batch) if parts else None
+
+
+def gathered(
+    spec: Spec,
+    observations: Sequence[Any],
+    infos: Sequence[Any],
+    terminated: np.ndarray,
+    methods: Sequence[Callable[[], Any]] = (),
+) -> np.ndarray | None:
+    """Flags [N, mask_size] from all that N separate environments or agents give. None allows all."""
+    if not spec.mask_size:
+        return None
+    given = [(row, info.get(key)) for row, info in enumerate(infos) if info for key in MASK_KEYS]
+    # A terminal state needs no mask.
+    rows = np.flatnonzero(~terminated).tolist() if methods or spec.mask_leaves else []
+    given += [(row, methods[row]()) for row in rows if methods]
+    given = [(row, mask) for row, mask in given if mask is not None]
+    if not (given or rows):
+        return None
+    legal = np.ones((len(observations), spec.mask_size), bool)
+    if rows and spec.mask_leaves:
+        parts = [
+            np.array([np.ravel(leaf.pick(observations[row])) for row in rows]) for leaf in spec.mask_leaves
+        ]
+        legal[rows] = flatten(spec, np.concatenate(parts, axis=-1), (len(rows),))
+    for row, mask in given:
+        legal[row] &= flatten(spec, mask)
+    return legal
 
 
 def combined(*masks: np.ndarray | None) -> np.ndarray | None:

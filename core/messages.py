@@ -18,6 +18,7 @@ class Weights(NamedTuple):
     vector: np.ndarray  # every variable of the networks end to end, normalisers included
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
     noise_correlation: float = 0.0  # from one step to the next
+    rival: "Weights | None" = None  # Under self-play, the past policy that new games may meet.
 
 
 class SampleRequest(NamedTuple):
@@ -94,10 +95,11 @@ class Graph(NamedTuple):
     variables: dict[str, tuple[int, tuple[int, ...]]]  # tensor name → offset in the vector, and shape
     outputs: list[str]
     memory_size: int
+    start: int = 0  # Where its own weights begin in the vector, after those of other policies.
 
     def split(self, vector: np.ndarray) -> list[np.ndarray]:
         """The values of its variables."""
-        places = self.variables.values()
+        places, vector = self.variables.values(), vector[self.start :]
         return [vector[offset : offset + math.prod(shape)].reshape(shape) for offset, shape in places]
 
 

@@ -7,7 +7,7 @@ Record = dict[str, Any]  # A line of metrics.jsonl.
 
 class Family(NamedTuple):
     help: str
-    label: str | None = None
+    labels: str = ""  # Apart by spaces: one for each level of nesting.
     is_counter: bool = False
 
 
@@ -19,7 +19,9 @@ FAMILIES = {
     "episodes": Family("Episodes ended.", is_counter=True),
     "steps_per_second": Family("Transitions trained on each second, over the last five records."),
     "return_mean": Family("Mean weighted return of the last 100 episodes."),
-    "return_best": Family("The best policy's score: a full window's return_mean, or an eval_return."),
+    "return_best": Family(
+        "The best policy's score: a full window's return_mean, a rating or an eval_return."
+    ),
     "episode_info": Family("For each number in info, its mean at the ends of the last 100 episodes.", "key"),
     "eval_return": Family("Mean return of the latest greedy evaluation."),
     "eval_return_std": Family("The standard deviation of its episodes' returns."),
@@ -28,6 +30,11 @@ FAMILIES = {
     "return_component": Family(
         "Mean return of the last 100 episodes, for each reward component.", "component"
     ),
+    "return_by_agent": Family("Each agent's mean return in the last 100 games.", "agent"),
+    "rating": Family("Under self-play, the Elo rating, on which a random player has 0."),
+    "win_rate": Family("The share of recent games won, against the pool and against random.", "against"),
+    "loss_rate": Family("The share of them lost. The rest were draws.", "against"),
+    "by_policy": Family("In a game, each policy's return and the metrics of its updates.", "policy metric"),
     "episode_length": Family("Mean length of the last 100 episodes."),
     "loss": Family("Each term of the loss, as weighted in the sum; value/HEAD for each head.", "term"),
     "entropy": Family("The policy's entropy, in nats."),
@@ -81,6 +88,6 @@ def flattened(record: dict[str, Any]) -> dict[str, float]:
         f"{key}/{label}": entry
         for key, value in record.items()
         if isinstance(value, dict)
-        for label, entry in value.items()
+        for label, entry in flattened(value).items()
     }
     return {key: value for key, value in record.items() if isinstance(value, int | float)} | labelled

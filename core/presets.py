@@ -41,6 +41,7 @@ class Preset(NamedTuple):
             "observations": [kind] + ["grids"] * (0 < max(sides, default=0) < SMALLEST_PICTURE_SIDE),
             "actions": ["continuous" if spec.continuous_size else "discrete"],
             "memory": [config.memory or "none"],
+            "agents": ["several"] + ["self-play"] * config.self_play if spec.agents else ["one"],
         }
         return all(
             any(fnmatch.fnmatchcase(value, pattern) for value in facts[fact] for pattern in patterns)
@@ -48,13 +49,22 @@ class Preset(NamedTuple):
         )
 
 
-def when(*, env: str = "", observations: str = "", actions: str = "", memory: str = "") -> Preset:
+def when(
+    *, env: str = "", observations: str = "", actions: str = "", memory: str = "", agents: str = ""
+) -> Preset:
     """Each condition lists patterns, apart by spaces, of which one must match.
 
     `env` is without envpool/. `observations` are vectors, images or atari, and small images are grids too.
     `actions` are discrete or continuous, and `memory` is none, lstm or gru.
+    `agents` are one or several, and may be in self-play too.
     """
-    conditions = {"env": env, "observations": observations, "actions": actions, "memory": memory}
+    conditions = {
+        "env": env,
+        "observations": observations,
+        "actions": actions,
+        "memory": memory,
+        "agents": agents,
+    }
     return Preset({fact: tuple(text.split()) for fact, text in conditions.items() if text}, {})
 
 
@@ -66,6 +76,8 @@ class ByTimeLimit(Default):
     """
 
     def __call__(self, task: Task) -> float:
+        if task.spec.agents and task.spec.time_limit:  # The other agents make returns noisier still.
+            return round(1 - 1 / min(max(task.spec.time_limit / 2.5, 10), 100), 3)
         dimensions = max(task.spec.continuous_size, 1)
         affordable = 200 if task.steps >= LONG_RUN and dimensions < 2 * MANY_DIMENSIONS else 100
         longest = min(max(500 / dimensions, affordable), 333)
@@ -108,6 +120,17 @@ class ByDimensions(BySteps):
         return task.spec.continuous_size
 
 
+class ShareOfSteps(Default):
+    def __init__(self, parts: int) -> None:
+        self._parts = parts
+
+    def __call__(self, task: Task) -> int:
+        return max(int(task.steps) // self._parts, 1)
+
+    def __str__(self) -> str:
+        return f"steps/{self._parts}"
+
+
 always = when()
 
 ASYNCHRONOUS = always.use(mode="async", lag=4)
@@ -117,5 +140,8 @@ FOR_ANY_ALGORITHM = (
     ),
     when(observations="grids").use(hidden=[128], memory_size=128, learning_rate=1e-3),
     when(observations="atari").use(clip_rewards=True, steps=1e7, discount=0.99),
+    when(agents="self-play").use(steps=3e6, pool_steps=ShareOfSteps(50), eval_episodes=100),
+    # Enough entropy cost makes a policy gradient converge where best responses would cycle.
+    when(agents="self-play").use(entropy_cost=0.15, entropy_schedule="linear"),
     when(env="CartPole-v*").use(actors=1),  # Its whole batch steps in less time than a call on Ray takes.
 )

@@ -12,6 +12,7 @@ from greenroom.core.spec import Arrays, Spec
 
 Nest = TypeVar("Nest", bound=tuple)
 MOST_INFO_KEYS = 32
+NO_RIVAL, RANDOM_RIVAL, FIXED_RIVAL = -1, -2, -3  # A past policy goes by its version.
 
 
 class Rollout(NamedTuple):
@@ -33,6 +34,19 @@ class Rollout(NamedTuple):
     frames: tuple[Any, ...] = ()
 
 
+class Results(NamedTuple):
+    """How N games ended."""
+
+    returns: np.ndarray  # [N, agents, components]: NaN for an agent that took no part
+    is_own: np.ndarray  # [N, agents]: whether a policy that is learning played it
+    rivals: np.ndarray  # [N]: who played the others
+
+    def margins(self, component_weights: np.ndarray) -> np.ndarray:
+        """By how much the mean return of its own agents passed that of the others."""
+        returns = self.returns @ component_weights
+        return mean_where(returns, self.is_own, axis=1) - mean_where(returns, ~self.is_own, axis=1)
+
+
 class Episodes(NamedTuple):
     """The episodes that ended within a rollout, in the order of their ends."""
 
@@ -40,18 +54,47 @@ class Episodes(NamedTuple):
     lengths: np.ndarray  # [N]
     columns: np.ndarray  # [N]: which of the actor's environments played it
     infos: Sequence[dict[str, float]] = ()  # The numbers in each one's last info; empty if none had any.
+    results: Results | None = None  # For a game, whose `returns` are the means of the agents that learn.
 
 
 class Fragment(NamedTuple):
     """One actor's share of a batch."""
 
-    rollout: Rollout
+    rollouts: Sequence[Rollout]  # For each policy. The agents of one environment lie side by side.
+    steps: np.ndarray  # [environments]: their real steps
     actor: int
     number: int  # counts up from 0, so a fragment goes on from the one with the number before
     version: int  # of the weights that acted
     episodes: Episodes
-    bad_steps: np.ndarray  # [B]: steps voided by a NaN or infinite observation or reward
+    bad_steps: np.ndarray  # [environments]: steps voided by a NaN or infinite observation or reward
     seconds: dict[str, float]  # where the actor's time went
+
+    @property
+    def rollout(self) -> Rollout:
+        """Where there is one policy."""
+        (only,) = self.rollouts
+        return only
+
+
+class Recorded(NamedTuple):
+    """What some environments have done since they were last asked, with the fields of a `Fragment`."""
+
+    rollouts: Sequence[Rollout]
+    steps: np.ndarray
+    episodes: Episodes
+    bad_steps: np.ndarray
+
+
+def mean_where(values: np.ndarray, flags: np.ndarray | bool, axis: int) -> np.ndarray:
+    """The mean of those that are flagged and not NaN, or 0."""
+    flags = flags & ~np.isnan(values)
+    return np.where(flags, values, 0).sum(axis) / np.maximum(flags.sum(axis), 1)
+
+
+def mean_by_agent(agents: Sequence[str], returns: np.ndarray) -> dict[str, float]:
+    """From weighted returns [N, agents], for those that took part."""
+    means = zip(agents, mean_where(returns, True, 0).tolist(), np.isnan(returns).all(axis=0), strict=True)
+    return {agent: mean for agent, mean, is_absent in means if not is_absent}
 
 
 def mean_info(infos: Iterable[Mapping[str, float]]) -> dict[str, float]:

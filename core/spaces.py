@@ -196,6 +196,12 @@ def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) 
         yield here
 
 
+def part_names(space: spaces.Space) -> set[str]:
+    """Those of its leaves, and of the nests that hold them."""
+    paths = [leaf.path for leaf in leaves(space)]
+    return {"/".join(map(str, path[:end])) for path in paths for end in range(1, len(path) + 1)}
+
+
 def assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
     """The nest of the space's form that holds the values, given in the order of `leaves`."""
     if isinstance(space, spaces.Dict):

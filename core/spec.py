@@ -2,12 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Discrete
 
 from greenroom.core import spaces
 from greenroom.core.errors import UsageError, suggest
@@ -28,17 +29,21 @@ class Spec:
     # Set where an observation is a stack of the last frames: what fills it when an episode starts.
     stack_padding: Padding = None
     max_sequence_length: int = dataclasses.field(default=32, compare=False)
+    critic_keys: Sequence[str] = ()
+    # For a policy in a game: how many agents share it, and what its critic sees of the whole game.
+    seats: int = 1
+    state_space: Space | None = None
     # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
     steps_wait: bool = dataclasses.field(default=False, compare=False)
     # The steps after which episodes are cut off, where that is declared. It only steers the default discount.
     time_limit: int | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        paths = [leaf.path for leaf in spaces.leaves(self.observation_space)]
-        names = {"/".join(map(str, path[:end])) for path in paths for end in range(1, len(path) + 1)}
-        for key in set(self.ignore_keys) - names:
-            raise UsageError(f"ignore_keys: the observation has no part {key!r}.{suggest(key, names)}")
-        for role, parts in (("observation", self.observations), ("action", self.actions)):
+        for setting in ("ignore_keys", "critic_keys"):
+            check_keys(setting, getattr(self, setting), spaces.part_names(self.observation_space))
+        if self.critic_keys and not self.seen:
+            raise UsageError("critic_keys leave the policy nothing to see.")
+        for role, parts in (("observation", self.given), ("action", self.actions)):
             if not parts:
                 raise UsageError(f"The {role} space holds nothing to train on.")
             for leaf in parts:
@@ -51,9 +56,60 @@ class Spec:
                     )
 
     @cached_property
-    def observations(self) -> tuple[Leaf, ...]:
+    def given(self) -> tuple[Leaf, ...]:
+        """The leaves of the environment's own observation."""
         found = spaces.leaves(self.observation_space, self.ignore_keys)
         return tuple(Entities.of(leaf, self.max_sequence_length) for leaf in found)
+
+    @cached_property
+    def observations(self) -> tuple[Leaf, ...]:
+        """What a rollout records: those, then which agent it is, then the state of the game."""
+        seat = [Leaf(("agent",), Discrete(self.seats))] if self.seats > 1 else []
+        state = () if self.state_space is None else spaces.leaves(self.state_space, path=("state",))
+        return (*self.given, *seat, *state)
+
+    @cached_property
+    def seen(self) -> tuple[int, ...]:
+        """Which of the given leaves the policy sees."""
+        kept = {leaf.path for leaf in spaces.leaves(self.observation_space, self.critic_keys)}
+        return tuple(index for index, leaf in enumerate(self.given) if leaf.path in kept)
+
+    @cached_property
+    def privileged(self) -> tuple[int, ...]:
+        """Which of the observations only a critic sees."""
+        for_all = {*self.seen, *range(len(self.given), len(self.given) + (self.seats > 1))}
+        return tuple(index for index in range(len(self.observations)) if index not in for_all)
+
+    @cached_property
+    def deployed(self) -> "Spec":
+        """What a trained policy is given."""
+        ignored = (*self.ignore_keys, *self.critic_keys)
+        return dataclasses.replace(self, ignore_keys=ignored, critic_keys=(), seats=1, state_space=None)
+
+    def completed(self, seen: Sequence[State], seats: State, unread: State) -> list[State]:
+        """The acting graph's states, from those of the deployed spec and each row's seat."""
+        known = dict(zip(self.seen, seen, strict=True)) | ({len(self.given): seats} if self.seats > 1 else {})
+        return [known.get(index, unread) for index in range(len(self.observations))]
+
+    @property
+    def agents(self) -> Sequence[str]:
+        """The names of a game's agents."""
+        return ()
+
+    @property
+    def policies(self) -> Mapping[str, "Spec"]:
+        """The spec of each policy that learns."""
+        return {"": self}
+
+    def columns(self, policy: str) -> int:
+        """How many columns of that policy's rollouts each environment fills."""
+        return 1
+
+    def place_of(self, agent: str | None) -> tuple[int, int]:
+        """Which of the policies plays the agent, and in which of its seats."""
+        if agent is not None:
+            raise UsageError(f"The run has a single agent, so it has none called {agent!r:.100}.")
+        return 0, 0
 
     @cached_property
     def actions(self) -> tuple[Leaf, ...]:
@@ -74,7 +130,7 @@ class Spec:
 
     @cached_property
     def has_sequences(self) -> bool:
-        return any(isinstance(leaf, Entities) for leaf in self.observations)
+        return any(isinstance(leaf, Entities) for leaf in self.given)
 
     @property
     def has_images(self) -> bool:
@@ -94,22 +150,22 @@ class Spec:
         return tuple(parts) if sum(leaf.size for leaf in parts) == self.mask_size else ()
 
     def observed_mask(self, states: Sequence[State]) -> list[State]:
-        """Those of the states that make up the mask. There are none if ignore_keys has left it out."""
-        by_path = {leaf.path: state for leaf, state in zip(self.observations, states, strict=True)}
+        """Those of the states that make up the mask. There are none if the policy does not see it."""
+        by_path = {self.given[index].path: states[index] for index in self.seen}
         parts = [by_path[leaf.path] for leaf in self.mask_leaves if leaf.path in by_path]
         return parts if len(parts) == len(self.mask_leaves) else []
 
     def check_exact(self) -> None:
         """Refuses spaces whose values would be changed on their way, or whose mask would be missed."""
         self.to_json()
-        for role, parts in (("observation", self.observations), ("action", self.actions)):
+        for role, parts in (("observation", self.given), ("action", self.actions)):
             for name, count in collections.Counter(leaf.name for leaf in parts).items():
                 if count > 1:
                     raise UsageError(f"Two parts of the {role} have keys that read as {name!r}. Rename one.")
             for leaf in parts:
                 if role == "action" or leaf.is_categorical:
                     leaf.check_exact(role)
-        for leaf in self.observations if self.mask_size and not self.mask_leaves else ():
+        for leaf in self.given if self.mask_size and not self.mask_leaves else ():
             if any(key in MASK_KEYS for key in leaf.path):
                 raise UsageError(
                     f"{leaf.describe('observation')} must have a flag for each of the action's "
@@ -119,9 +175,9 @@ class Spec:
     def flatten_observations(
         self, observations: Sequence[Any], terminated: np.ndarray | bool = False
     ) -> Arrays:
-        """One array [B, ...] for each leaf, from B observations."""
+        """One array [B, ...] for each given leaf, from B observations."""
         arrays = []
-        for leaf in self.observations:
+        for leaf in self.given:
             try:
                 values = (
                     [leaf.pick(nest) for nest in observations]
@@ -171,20 +227,31 @@ class Spec:
         return np.logical_not(has_option.all(axis=-1))
 
     def to_json(self) -> dict[str, Any]:
+        rare = {
+            "max_sequence_length": self.has_sequences and self.max_sequence_length,
+            "critic_keys": list(self.critic_keys),
+            "seats": self.seats > 1 and self.seats,
+            "state_space": self.state_space is not None and spaces.to_json(self.state_space),
+        }
         return {
             "observation_space": spaces.to_json(self.observation_space, self.has_sequences),
             "action_space": spaces.to_json(self.action_space),
             "ignore_keys": list(self.ignore_keys),
             "components": list(self.components),
             "stack_padding": self.stack_padding,
-        } | ({"max_sequence_length": self.max_sequence_length} if self.has_sequences else {})
+        } | {name: value for name, value in rare.items() if value}
 
     @classmethod
     def from_json(cls, description: dict[str, Any]) -> "Spec":
         restored: dict[str, Any] = {
-            key: spaces.from_json(description[key]) for key in ("observation_space", "action_space")
+            key: spaces.from_json(value) for key, value in description.items() if key.endswith("_space")
         }
         return cls(**description | restored)
+
+
+def check_keys(setting: str, keys: Sequence[str], names: set[str]) -> None:
+    for key in set(keys) - names:
+        raise UsageError(f"{setting}: the observation has no part {key!r}.{suggest(key, names)}")
 
 
 def _is_ragged(leaf: Leaf, values: Sequence[Any]) -> bool:

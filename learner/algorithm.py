@@ -96,6 +96,7 @@ class Algorithm(abc.ABC):
 
     actions: ClassVar[Actions] = ANY_ACTIONS
     takes_memory: ClassVar[bool] = True
+    has_critic: ClassVar[bool] = False  # One that acting does without, and that so may see more.
     presets: ClassVar[Sequence[presets.Preset]] = presets.FOR_ANY_ALGORITHM
     has_target = False
 

@@ -24,7 +24,7 @@ class Checkpoint(NamedTuple):
     spec: dict[str, Any]
     progress: dict[str, Any]  # counters, and the window of episodes
     learner: dict[str, np.ndarray]  # weights, normalisers and the optimiser
-    policies: dict[str, np.ndarray]  # the "latest" and "best" weights, as actors take them
+    policies: dict[str, np.ndarray]  # the "latest" and "best" weights as actors take them, and any "pool"
     graphs: dict[str, Graph]  # those for LiteRT, with which a policy loads without TensorFlow
     format: int = FORMAT  # of the file that it was read from
 
@@ -83,6 +83,7 @@ def read(path: Path) -> Checkpoint:
     }
     if any(graph.runtime != "litert" for graph in graphs.values()):
         raise UsageError(f"{path} holds a TensorFlow graph. Greenroom never saves one, and will not run it.")
+    pool = ["pool"] if document["progress"].get("league") else []
     checkpoint = Checkpoint(
         document["config"],
         document["spec"],
@@ -92,11 +93,16 @@ def read(path: Path) -> Checkpoint:
             for name, array in arrays.items()
             if name.startswith("learner/")
         },
-        {name: arrays[f"policies/{name}"] for name in ("latest", "best")},
+        {name: arrays[f"policies/{name}"] for name in ("latest", "best", *pool)},
         graphs,
         document["format"],
     )
     return _from_format_1(checkpoint) if checkpoint.format == 1 else checkpoint
+
+
+def prefixes(spec: Spec) -> list[str]:
+    """What the names of each policy's arrays and graphs start with."""
+    return [f"{index}/" for index in range(len(spec.policies))] if spec.agents else [""]
 
 
 def paths_in(folder: Path) -> list[Path]:

@@ -48,9 +48,9 @@ class Preprocessor(keras.Layer):
         vectors = [index for index in normalised if len(_network_shape(self.leaves[index])) == 1]
         self._together = [vectors] * bool(vectors) + [[index] for index in normalised if index not in vectors]
 
-    def inputs(self, states: Sequence[tf.Tensor]) -> Inputs:
-        """Takes states with any leading axes, which it flattens."""
-        return [self._input(index, state) for index, state in enumerate(states)]
+    def inputs(self, states: Sequence[tf.Tensor | None]) -> Inputs:
+        """Takes states with any leading axes, which it flattens. In acting, the critic's own are None."""
+        return [None if state is None else self._input(index, state) for index, state in enumerate(states)]
 
     def _input(self, index: int, state: tf.Tensor) -> tf.Tensor:
         leaf = self.leaves[index]
@@ -98,11 +98,14 @@ class Preprocessor(keras.Layer):
 class Encoder(keras.Layer):
     """Convolves the images and embeds the symbols, or else runs the user's own encoder. Gives [N, size]."""
 
-    def __init__(self, spec: Spec, config: Config) -> None:
+    def __init__(self, spec: Spec, config: Config, is_critic: bool = False) -> None:
+        """The user's own encoder gets just what the policy sees of the environment's observation."""
         super().__init__()
-        self._names = [leaf.name for leaf in spec.observations if leaf.path]
+        self._seen, self._names = spec.seen, [spec.given[index].name for index in spec.seen]
         self.own = _own_encoder(config.encoder) if config.encoder else None
-        self.by_leaf = [] if config.encoder else [_encoder_of(leaf) for leaf in spec.observations]
+        skipped = {*(spec.seen if config.encoder else ()), *(() if is_critic else spec.privileged)}
+        self._indices = tuple(index for index in range(len(spec.observations)) if index not in skipped)
+        self.by_leaf = [_encoder_of(spec.observations[index]) for index in self._indices]
         blanks = [
             tf.zeros([1, leaf.size], tf.int32) if _is_embedded(leaf) else tf.zeros([1, *_network_shape(leaf)])
             for leaf in spec.observations
@@ -110,10 +113,8 @@ class Encoder(keras.Layer):
         self.size = self.features(blanks).shape[-1]  # The first call also builds the layers.
 
     def features(self, inputs: Inputs) -> tf.Tensor:
-        if self.own:
-            parts = [self.own(self._nested(inputs))]
-        else:
-            parts = [layer(tensor) for layer, tensor in zip(self.by_leaf, inputs, strict=True)]
+        parts = [self.own(self._nested(inputs))] if self.own else []
+        parts += [layer(inputs[index]) for layer, index in zip(self.by_leaf, self._indices, strict=True)]
         flat = [tf.reshape(part, [-1, math.prod(part.shape[1:])]) for part in parts]
         return tf.concat([tf.cast(part, self.compute_dtype) for part in flat], -1)
 
@@ -126,7 +127,8 @@ class Encoder(keras.Layer):
         self.own(self._nested(inputs), training=True)
 
     def _nested(self, inputs: Inputs) -> Any:
-        return dict(zip(self._names, inputs, strict=True)) if self._names else inputs[0]
+        seen = [inputs[index] for index in self._seen]
+        return dict(zip(self._names, seen, strict=True)) if any(self._names) else seen[0]
 
 
 def _own_encoder(name: str) -> keras.Layer:

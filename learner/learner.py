@@ -59,10 +59,10 @@ class Learner:
             _shapes(self._settings),
         )
         is_reusable = code_is_fixed or (config.algo in registry.BUILT_IN and not config.encoder)
-        self._shapes = is_reusable and repr(
+        self.shapes = is_reusable and repr(
             (config.algo, config.precision, self.device, spec.to_json(), sizes)
         )
-        self.program = programs.find(self._shapes, self._as_built) or programs.Program()
+        self.program = programs.find(self.shapes, self._as_built) or programs.Program()
 
     def configure(self, config: Config) -> None:
         """Takes other numbers for the updates that follow."""
@@ -102,13 +102,12 @@ class Learner:
 
         return join(rollouts, np.concatenate if self.device == "CPU" else concatenate)
 
-    def observe_rewards(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
-        """Takes a batch of new experience. Returns how many outliers each column of each rollout has."""
+    def observe_rewards(self, rollouts: Sequence[Rollout]) -> np.ndarray:
+        """Takes a batch of new experience. Returns how many outliers each of its columns has."""
         rewards, weights = join([(rollout.rewards, rollout.weights) for rollout in rollouts])
-        outliers = self.reward_scale.observe(
+        return self.reward_scale.observe(
             rewards, weights, self._settings["reward_weights"], self._settings["discount"][0]
         )
-        return list(outliers.reshape(len(rollouts), -1))
 
     def update(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None
@@ -208,8 +207,8 @@ class Learner:
         results = program.compile(run, self.variables, first, _suits_xla(self.spec, self.device))
         program.constants = {name: self._as_built.get(name) for name in self.constants}
         program.metric_names = self._update.metric_names
-        if self._shapes:
-            programs.keep(self._shapes, program)
+        if self.shapes:
+            programs.keep(self.shapes, program)
         self.configure(self.config)  # Only the trace shows all that is constant.
         self.compile_seconds = time.perf_counter() - began
         return results

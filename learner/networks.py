@@ -24,11 +24,19 @@ def dense(inputs: int, outputs: int, activation: str | None = None, gain: float 
 class Torso(keras.Layer):
     """An encoder, dense layers and, if the config asks, memory. Features are [N, width]."""
 
-    def __init__(self, spec: Spec, config: Config, extra_inputs: int = 0, layer_norm: bool = False) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        config: Config,
+        extra_inputs: int = 0,
+        layer_norm: bool = False,
+        is_critic: bool = False,
+    ) -> None:
+        """Only a critic sees the critic_keys, and the whole game."""
         super().__init__()
         self._activation, self._layer_norm = keras.activations.get(config.activation), layer_norm
         with _computing_in(config.precision):
-            self.encoder = Encoder(spec, config)
+            self.encoder = Encoder(spec, config, is_critic)
             widths = [self.encoder.size + extra_inputs, *config.hidden]
             self.hidden = [dense(*sizes) for sizes in itertools.pairwise(widths)]
         self.width = widths[-1]

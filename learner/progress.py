@@ -8,12 +8,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from greenroom.core.config import Config
+from greenroom.core.games import GameSpec
 from greenroom.core.heads import Heads
 from greenroom.core.messages import Weights
-from greenroom.core.rollout import MOST_INFO_KEYS, Fragment, mean_info
+from greenroom.core.rollout import MOST_INFO_KEYS, Fragment, Results, mean_info
 from greenroom.core.spec import Spec
 from greenroom.learner.best_policy import BestPolicy
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.league import League
+from greenroom.learner.standings import Standings
 
 WINDOW = 100
 FEWEST_FIRST = 20
@@ -32,6 +35,7 @@ class Evidence(NamedTuple):
     first_returns: list[float]
     last_returns: list[float]
     has_seen_reward: bool
+    is_blind: bool = False  # Its agents only win from each other, so their mean return shows nothing.
 
 
 @dataclasses.dataclass
@@ -67,6 +71,10 @@ class Progress:
         self._with_outlier: set[tuple[int, int]] = set()  # The actor and column of each such open episode.
         self._first_steps = self._steps_at_snapshot = self.counters.env_steps
         self.snapshots: collections.deque[Snapshot] = collections.deque()  # Due for evaluation.
+        self._standings = None
+        if isinstance(spec, GameSpec):
+            self._standings = Standings(spec, WINDOW, saved.get("standings") or {})
+        self.league = League(config, checkpoint) if config.self_play else None
         self._config = config
         self.configure(config)
 
@@ -75,11 +83,11 @@ class Progress:
             self.best.score = self.best.vector = self._first_returns = None
         self._config, self._component_weights = config, Heads(config, self._spec).component_weights
 
-    def add(self, fragments: Sequence[Fragment], outliers: Sequence[np.ndarray]) -> None:
-        """`outliers` counts, for each column of each fragment, the rewards that are not yet believed."""
+    def add(self, fragments: Sequence[Fragment], outliers: np.ndarray) -> None:
+        """`outliers` counts, for each environment of each fragment, the rewards that are not yet believed."""
         counters, episodes_before = self.counters, self.counters.episodes
         for fragment, counts in zip(fragments, outliers, strict=True):
-            counters.env_steps += int(np.count_nonzero(fragment.rollout.weights))
+            counters.env_steps += int(fragment.steps.sum())
             counters.bad_steps += int(fragment.bad_steps.sum())
             self._add_episodes(fragment, counts)
         if counters.episodes > episodes_before:
@@ -93,9 +101,11 @@ class Progress:
         """Takes those that the last batch has led to."""
         self.best.remember(weights.version, weights.vector)
         steps, period = self.counters.env_steps, self._config.eval_steps
+        if self.league:
+            self.league.note_weights(weights, steps)
         if period and steps // period > self._steps_at_snapshot // period:
             self._steps_at_snapshot = steps
-            self.snapshots.append(Snapshot(weights, steps))
+            self.snapshots.append(Snapshot(weights._replace(rival=None), steps))
             if len(self.snapshots) > max(MOST_BYTES_AWAITING_EVALUATION // weights.vector.nbytes, 1):
                 self.snapshots.popleft()
 
@@ -107,6 +117,9 @@ class Progress:
         *returns, length = self._window[:, :-1].mean(axis=0).tolist() if len(self._window) else [None]
         counted = dataclasses.asdict(self.counters)
         del counted["starts"]
+        if standings := self._standings:
+            counted |= {"return_by_agent": standings.by_agent(), "by_policy": standings.by_policy()}
+        counted |= self.league.metrics() if self.league else {}
         return counted | {
             "return_mean": self._return_mean(self._window) if len(self._window) else None,
             "return_best": self.best.score,
@@ -128,7 +141,7 @@ class Progress:
         third = self.counters.episodes // 3
         first = (self._first_returns or [])[: min(max(2 * self._config.num_envs, FEWEST_FIRST), third)]
         last = self._window[::-1][:third, :-2] @ self._component_weights
-        return Evidence(first, last.tolist(), has_seen_reward)
+        return Evidence(first, last.tolist(), has_seen_reward, self._is_blind)
 
     def to_json(self) -> dict[str, Any]:
         window = self._window[~np.isnan(self._window[:, -1]), :-1]
@@ -137,10 +150,30 @@ class Progress:
             "first_returns": self._first_returns,
             "infos": list(self._infos),
             "best_return": self.best.score,
+            "standings": self._standings and self._standings.to_json(),
+            "league": self.league and self.league.to_json(),
         }
 
+    @property
+    def _is_blind(self) -> bool:
+        return bool(self._standings and self._standings.is_contest and not self._config.opponents)
+
+    def _add_games(self, results: Results, version: int) -> None:
+        assert self._standings
+        was_blind = self._is_blind
+        self._standings.add(results, self._component_weights)
+        if (
+            was_blind != self._is_blind and self._config.best_by == "training"
+        ):  # The record is of another kind.
+            self.best.score = self.best.vector = None
+        if self.league:
+            margins = results.margins(self._component_weights)
+            self.league.add_games(results.rivals, margins, version, self.counters.env_steps)
+
     def _add_episodes(self, fragment: Fragment, outliers: np.ndarray) -> None:
-        returns, lengths, columns, infos = fragment.episodes
+        returns, lengths, columns, infos, results = fragment.episodes
+        if results:
+            self._add_games(results, fragment.version)
         versions = np.maximum(
             fragment.version - lengths // (2 * self._config.unroll_length), self._first_version
         )
@@ -163,15 +196,20 @@ class Progress:
             self._window = np.concatenate([self._window, rows])[-WINDOW:]
 
     def _judge(self) -> None:
+        if self.league:
+            self.league.rate()
         believed = self._window[~np.isnan(self._window[:, -1])]
         if not len(believed):
             return
         # A few lucky first episodes must not set a record that a full window can never beat.
         score = self._return_mean(believed) if len(self._window) == WINDOW else None
-        self.best.judge(
-            score if self._config.best_by == "training" else None,
-            np.sort(believed[:, -1])[(len(believed) - 1) // 2],
-        )
+        merit, version = score, np.sort(believed[:, -1])[(len(believed) - 1) // 2]
+        if self._is_blind:
+            rated = self.league.rated_version if self.league else None
+            merit, version = (
+                (self.league.rating, rated) if self.league and rated is not None else (None, version)
+            )
+        self.best.judge(merit if self._config.best_by == "training" else None, version)
         target = self._config.stop_at_return
         if score is not None and target is not None and score >= target:
             self.outcome = self.outcome or "return"

@@ -28,14 +28,14 @@ class Pace:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, policies: int) -> None:
         self._seconds: dict[str, float] = collections.defaultdict(float)
         self._pace = Pace()
         self._idle_since: float | None = None
-        self._metrics: list[np.ndarray] = []
+        self._metrics: list[list[np.ndarray]] = [[] for _ in range(policies)]
         self._lags: list[int] = []
         self._recent_bad_steps = 0.0
-        self._skipped_in_a_row = 0
+        self._skipped_in_a_row = [0] * policies
 
     def note_collecting(self, actor: int, steps: int, silence: float) -> None:
         self._pace.collecting[actor] = steps
@@ -54,12 +54,12 @@ class Tally:
         self._idle_since = time.perf_counter()
         self._seconds["compiling"] += compiling
         self._seconds["update"] += self._idle_since - began - compiling
-        if self._metrics:
+        if any(self._metrics):
             self._pace.slowest_update = max(self._pace.slowest_update, self._idle_since - began)
 
     def note_use(self, fragment: Fragment, version: int) -> None:
         self._lags.append(version - fragment.version)
-        count, steps = int(fragment.bad_steps.sum()), fragment.rollout.weights.size
+        count, steps = int(fragment.bad_steps.sum()), sum(one.weights.size for one in fragment.rollouts)
         horizon = max(BAD_STEP_HORIZON, steps)
         self._recent_bad_steps = self._recent_bad_steps * (1 - steps / horizon) + count
         if count:
@@ -70,22 +70,25 @@ class Tally:
                 f"most lately in {self._pace.last_bad_step}."
             )
 
-    def note_update(self, metrics: np.ndarray | None) -> None:
+    def note_update(self, policy: int, metrics: np.ndarray | None) -> None:
         """None stands for an update that was left out."""
         if metrics is not None:
-            self._metrics.append(metrics)
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if metrics is None else 0
-        if self._skipped_in_a_row >= MOST_SKIPPED_IN_A_ROW:
+            self._metrics[policy].append(metrics)
+        skipped = self._skipped_in_a_row[policy] = (
+            self._skipped_in_a_row[policy] + 1 if metrics is None else 0
+        )
+        if skipped >= MOST_SKIPPED_IN_A_ROW:
             raise RunError(
-                f"{self._skipped_in_a_row} updates in a row were not finite, and were left out. "
+                f"{skipped} updates in a row were not finite, and were left out. "
                 "Look for huge observations or rewards, or lower learning_rate."
             )
 
-    def take(self) -> tuple[dict[str, Any], np.ndarray | None, Pace]:
-        """Its part of a report, and the mean metrics of any updates since the last."""
+    def take(self) -> tuple[dict[str, Any], list[np.ndarray | None], Pace]:
+        """Its part of a report, and each policy's mean metrics of any updates since the last."""
         report: dict[str, Any] = {"seconds": dict(self._seconds)}
         if self._lags:
             report["policy_lag"] = float(np.mean(self._lags))
-        metrics, pace = np.mean(self._metrics, axis=0) if self._metrics else None, copy.deepcopy(self._pace)
-        self._metrics, self._lags, self._pace.heard = [], [], set()
+        metrics = [np.mean(own, axis=0) if own else None for own in self._metrics]
+        pace = copy.deepcopy(self._pace)
+        self._metrics, self._lags, self._pace.heard = [[] for _ in metrics], [], set()
         return report, metrics, pace

@@ -10,21 +10,23 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+import tree
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Example, Graph, Publish, Weights
+from greenroom.core.metric_names import flattened
 from greenroom.core.rollout import Fragment
 from greenroom.learner import schedules
-from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.checkpoints import Checkpoint, prefixes
 from greenroom.learner.progress import Evidence, Outcome, Progress, Snapshot
-from greenroom.learner.sources.base import Batch, Source
+from greenroom.learner.sources.base import Source
 from greenroom.learner.sources.intake import Intake
 from greenroom.learner.sources.replay_segments import Increment, Segment
 from greenroom.learner.tally import Pace, Tally
 
 if TYPE_CHECKING:  # The driver names this class's methods, and loads no TensorFlow.
-    from greenroom.learner.learner import Learner
+    from greenroom.learner.learners import Learners
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -33,8 +35,8 @@ Answer = TypeVar("Answer")
 class Introduction(NamedTuple):
     """What actors need before their first sample request, and what the learner runs on."""
 
-    graph: Graph
-    example: Example
+    graphs: Sequence[Graph]  # One for each policy.
+    examples: Sequence[Example]
     device: str
 
 
@@ -55,23 +57,31 @@ def _in_turn(
 class Trainer:
     def __init__(
         self,
-        learner: Learner,
+        learners: Learners,
         intake: Intake,
-        source: Source,
+        sources: Sequence[Source],
         progress: Progress,
-        exported: tuple[dict[str, Graph], Example],
+        exported: tuple[list[dict[str, Graph]], list[Example]],
     ) -> None:
-        self._learner, self._intake, self._source, self._progress = learner, intake, source, progress
-        self._counters, self._tally = progress.counters, Tally()
-        self._graphs, self._example = exported
+        """Each policy has a learner, a source, graphs and an example."""
+        self._learners, self._intake, self._sources, self._progress = learners, intake, sources, progress
+        self._counters, self._tally = progress.counters, Tally(len(learners))
+        self._graphs, self._examples = exported
+        self._vector = learners.vector
         # Off the host, copies take long enough to be worth hiding behind the update.
-        self._thread = None if learner.device == "CPU" else ThreadPoolExecutor(1)
+        self._thread = None if learners[0].device == "CPU" else ThreadPoolExecutor(1)
         self._receipts: collections.deque[Future] = collections.deque()
-        progress.best.remember(self._counters.updates, learner.vector)
+        progress.best.remember(self._counters.updates, self._vector)
 
     def introduce(self) -> Introduction:
-        device = self._learner.describe_device() + self._source.description
-        return Introduction(self._graphs["act"], self._example, device)
+        config, device = self._learners.config, self._learners[0].describe_device()
+        if megabytes := sum(source.stored_bytes for source in self._sources) / 1e6:
+            device += f" with {megabytes:,.0f} MB of replay"
+            if config.save_replay:
+                steps = config.steps * sum(map(self._learners.spec.columns, self._learners.spec.policies))
+                on_disk = megabytes * min(steps / config.replay_size, 1)
+                device += f", which will take about {on_disk:,.{int(on_disk < 10)}f} MB of disk"
+        return Introduction([graphs["act"] for graphs in self._graphs], self._examples, device)
 
     @_in_turn
     def join(self, actors: Sequence[int], publish: Publish) -> None:
@@ -96,7 +106,10 @@ class Trainer:
     def receive(self, fragment: Fragment, generation: int) -> None:
         if self._thread is None:
             return self._take_in(fragment, generation)
-        self._receipts.append(self._thread.submit(self._take_in, self._source.stage(fragment), generation))
+        staged = [source.stage(one) for source, one in zip(self._sources, fragment.rollouts, strict=False)]
+        self._receipts.append(
+            self._thread.submit(self._take_in, fragment._replace(rollouts=staged), generation)
+        )
 
     @_in_turn
     def note_collecting(self, actor: int, steps: int, silence: float) -> bool:
@@ -118,7 +131,7 @@ class Trainer:
     def configure(self, config: Config) -> str | None:
         """Returns why it cannot, if so, which is no fault of the learner's."""
         try:
-            self._learner.configure(config)
+            self._learners.configure(config)
         except UsageError as refusal:
             return str(refusal)
         self._progress.configure(config)
@@ -138,79 +151,97 @@ class Trainer:
     @_in_turn
     def report(self) -> tuple[dict[str, Any], Pace]:
         """The counters, and the means of the metrics since the last report."""
-        config, steps = self._learner.config, self._counters.env_steps
+        config, steps = self._learners.config, self._counters.env_steps
         noted, metrics, pace = self._tally.take()
-        record = self._progress.metrics() | {
+        record: dict[str, Any] = self._progress.metrics() | {
             "steps_collected": steps + self._intake.waiting_steps + sum(pace.collecting.values()),
             "weights_version": self._counters.updates,
             "learning_rate": config.learning_rate * schedules.factor(config, "learning_rate_schedule", steps),
             "dropped_steps": self._intake.dropped_steps,
             "lag_limit": config.lag,
             **noted,
-            **self._source.metrics(),
         }
+        if config.replay_size:
+            record["replay_steps"] = sum(source.stored_steps for source in self._sources)
         if "epsilon_end" in config.model_fields_set:
             record["epsilon"] = schedules.epsilon(config, steps)
-        return record | ({} if metrics is None else self._learner.name_metrics(metrics)), pace
+        named = [
+            {} if own is None else learner.name_metrics(own)
+            for learner, own in zip(self._learners, metrics, strict=True)
+        ]
+        for of_policy, own in zip(record.get("by_policy", {}).values(), named, strict=False):
+            of_policy |= flattened(own)
+        if updated := [own for own in named if own]:
+            record |= tree.map_structure(lambda *values: sum(values) / len(values), *updated)
+        return record, pace
 
     @_in_turn
     def checkpoint(self) -> Checkpoint:
-        learner, best = self._learner, self._progress.best.vector
-        best = learner.vector if best is None else np.concatenate([*learner.layout.split(best).values()])
+        learners, best, league = self._learners, self._progress.best.vector, self._progress.league
+        graphs = {
+            prefix + name: graph
+            for prefix, own in zip(prefixes(learners.spec), self._graphs, strict=True)
+            for name, graph in own.items()
+        }
+        best = self._vector if best is None else np.concatenate(learners.split(best))
         return Checkpoint(
-            config=learner.config.to_dict("json"),
-            spec=learner.spec.to_json(),
+            config=learners.config.to_dict("json"),
+            spec=learners.spec.to_json(),
             progress=self._progress.to_json(),
-            learner=learner.save(),
-            policies={"latest": learner.vector, "best": best},
-            graphs=self._graphs if all(graph.runtime == "litert" for graph in self._graphs.values()) else {},
+            learner=learners.save(),
+            policies={"latest": self._vector, "best": best} | (league.arrays() if league else {}),
+            graphs=graphs if all(graph.runtime == "litert" for graph in graphs.values()) else {},
         )
 
     @_in_turn
-    def replay_increment(self) -> Increment | None:
-        return self._source.increment()
+    def replay_increment(self, policy: int) -> Increment | None:
+        return self._sources[policy].increment()
 
     @_in_turn
-    def restore_replay(self, segment: Segment) -> bool:
-        return self._source.restore(segment)
+    def restore_replay(self, policy: int, segment: Segment) -> bool:
+        return self._sources[policy].restore(segment)
 
     @_in_turn
     def evidence(self) -> Evidence:
-        return self._progress.evidence(self._learner.reward_scale.has_seen_reward)
+        return self._progress.evidence(any(one.reward_scale.has_seen_reward for one in self._learners))
 
     def _take_in(self, fragment: Fragment, generation: int) -> None:
-        began, compiling = time.perf_counter(), self._learner.compile_seconds
+        began, compiling = time.perf_counter(), self._learners.compile_seconds
         self._tally.note_arrival(fragment)
         self._intake.add(fragment, generation, self._counters.updates)
         self._advance()
-        self._tally.note_work(began, self._learner.compile_seconds - compiling)
+        self._tally.note_work(began, self._learners.compile_seconds - compiling)
 
     def _advance(self, has_new_weights: bool = False) -> None:
         counters, progress = self._counters, self._progress
-        while not progress.outcome and (batch := self._source.next_batch(counters.updates)):
-            self._train(batch)
+        while not progress.outcome and (fragments := self._intake.take_batch()):
+            self._train(fragments)
             has_new_weights = True
-        requests = self._intake.take_requests(self._learner.config.steps, counters.env_steps)
+        requests = self._intake.take_requests(self._learners.config.steps, counters.env_steps)
         if not progress.outcome and (requests or has_new_weights):
             self._publish(self.weights() if has_new_weights else None, requests)
 
-    def _train(self, batch: Batch) -> None:
-        counters, learner = self._counters, self._learner
-        for fragment in batch.arrivals:
-            self._tally.note_use(fragment, counters.updates)
-        outliers = learner.observe_rewards([fragment.rollout for fragment in batch.arrivals])
-        if batch.rollout:
-            result = learner.update(batch.rollout, counters.updates, counters.env_steps, batch.importance)
-            self._source.finish_batch(result.priorities if result else None)
-            counters.updates += 1
-            counters.skipped_updates += result is None
-            self._tally.note_update(result.metrics if result else None)
-        self._progress.add(batch.arrivals, outliers)
+    def _train(self, fragments: Sequence[Fragment]) -> None:
+        counters, version = self._counters, self._counters.updates
+        for fragment in fragments:
+            self._tally.note_use(fragment, version)
+        outliers = np.zeros((len(fragments), len(fragments[0].steps)), int)
+        for policy, (learner, source) in enumerate(zip(self._learners, self._sources, strict=True)):
+            counts = learner.observe_rewards([fragment.rollouts[policy] for fragment in fragments])
+            outliers += counts.reshape(*outliers.shape, -1).sum(axis=-1)
+            if batch := source.next_batch(fragments, version):
+                result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
+                source.finish_batch(result.priorities if result else None)
+                counters.updates = version + 1
+                counters.skipped_updates += result is None
+                self._tally.note_update(policy, result.metrics if result else None)
+        self._vector = self._learners.vector
+        self._progress.add(fragments, outliers)
         self._progress.note_weights(self.weights())
 
     def weights(self) -> Weights:
-        config, steps = self._learner.config, self._counters.env_steps
+        config, steps, version = self._learners.config, self._counters.env_steps, self._counters.updates
         correlation = schedules.noise_correlation(config, steps, self._progress.is_stuck)
-        return Weights(
-            self._counters.updates, self._learner.vector, schedules.epsilon(config, steps), correlation
-        )
+        epsilon, league = schedules.epsilon(config, steps), self._progress.league
+        rival = league.rival(version) if league else None
+        return Weights(version, self._vector, epsilon, correlation, rival and rival._replace(epsilon=epsilon))

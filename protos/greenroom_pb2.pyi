@@ -17,8 +17,10 @@ class Array(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("agent",)
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    def __init__(self, agent: _Optional[str] = ...) -> None: ...
 
 class Part(_message.Message):
     __slots__ = ("name", "dtype", "shape", "choices", "start")
@@ -35,7 +37,7 @@ class Part(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., choices: _Optional[_Iterable[int]] = ..., start: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("observations", "actions", "reward_components", "mask_size", "memory_size", "max_envs", "max_message_bytes", "spaces_json", "unroll_length", "lag")
+    __slots__ = ("observations", "actions", "reward_components", "mask_size", "memory_size", "max_envs", "max_message_bytes", "spaces_json", "unroll_length", "lag", "agents", "states")
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     REWARD_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +48,8 @@ class Description(_message.Message):
     SPACES_JSON_FIELD_NUMBER: _ClassVar[int]
     UNROLL_LENGTH_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
+    AGENTS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     observations: _containers.RepeatedCompositeFieldContainer[Part]
     actions: _containers.RepeatedCompositeFieldContainer[Part]
     reward_components: _containers.RepeatedScalarFieldContainer[str]
@@ -56,7 +60,9 @@ class Description(_message.Message):
     spaces_json: str
     unroll_length: int
     lag: int
-    def __init__(self, observations: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., reward_components: _Optional[_Iterable[str]] = ..., mask_size: _Optional[int] = ..., memory_size: _Optional[int] = ..., max_envs: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., spaces_json: _Optional[str] = ..., unroll_length: _Optional[int] = ..., lag: _Optional[int] = ...) -> None: ...
+    agents: _containers.RepeatedScalarFieldContainer[str]
+    states: _containers.RepeatedCompositeFieldContainer[Part]
+    def __init__(self, observations: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., actions: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., reward_components: _Optional[_Iterable[str]] = ..., mask_size: _Optional[int] = ..., memory_size: _Optional[int] = ..., max_envs: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., spaces_json: _Optional[str] = ..., unroll_length: _Optional[int] = ..., lag: _Optional[int] = ..., agents: _Optional[_Iterable[str]] = ..., states: _Optional[_Iterable[_Union[Part, _Mapping]]] = ...) -> None: ...
 
 class SimulateRequest(_message.Message):
     __slots__ = ("step", "observations", "rewards", "terminated", "truncated", "action_mask")
@@ -95,6 +101,85 @@ class SimulateReply(_message.Message):
     actions: _containers.MessageMap[str, Array]
     version: int
     def __init__(self, actions: _Optional[_Mapping[str, Array]] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Turns(_message.Message):
+    __slots__ = ("games", "observations", "rewards", "terminated", "truncated", "action_mask")
+    class ObservationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Array
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    games: Array
+    observations: _containers.MessageMap[str, Array]
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    action_mask: Array
+    def __init__(self, games: _Optional[_Union[Array, _Mapping]] = ..., observations: _Optional[_Mapping[str, Array]] = ..., rewards: _Optional[_Union[Array, _Mapping]] = ..., terminated: _Optional[_Union[Array, _Mapping]] = ..., truncated: _Optional[_Union[Array, _Mapping]] = ..., action_mask: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+
+class PlayRequest(_message.Message):
+    __slots__ = ("step", "games", "turns", "states")
+    class TurnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Turns
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Turns, _Mapping]] = ...) -> None: ...
+    class StatesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Array
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    games: int
+    turns: _containers.MessageMap[str, Turns]
+    states: _containers.MessageMap[str, Array]
+    def __init__(self, step: _Optional[int] = ..., games: _Optional[int] = ..., turns: _Optional[_Mapping[str, Turns]] = ..., states: _Optional[_Mapping[str, Array]] = ...) -> None: ...
+
+class Moves(_message.Message):
+    __slots__ = ("games", "actions")
+    class ActionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Array
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+    GAMES_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    games: Array
+    actions: _containers.MessageMap[str, Array]
+    def __init__(self, games: _Optional[_Union[Array, _Mapping]] = ..., actions: _Optional[_Mapping[str, Array]] = ...) -> None: ...
+
+class PlayReply(_message.Message):
+    __slots__ = ("moves", "version")
+    class MovesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Moves
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Moves, _Mapping]] = ...) -> None: ...
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    moves: _containers.MessageMap[str, Moves]
+    version: int
+    def __init__(self, moves: _Optional[_Mapping[str, Moves]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class GetGraphRequest(_message.Message):
     __slots__ = ()
@@ -259,7 +344,7 @@ class StopReply(_message.Message):
     def __init__(self) -> None: ...
 
 class ActRequest(_message.Message):
-    __slots__ = ("observations", "action_mask", "memory", "sample")
+    __slots__ = ("observations", "action_mask", "memory", "sample", "agent")
     class ObservationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -271,11 +356,13 @@ class ActRequest(_message.Message):
     ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
     observations: _containers.MessageMap[str, Array]
     action_mask: Array
     memory: Array
     sample: bool
-    def __init__(self, observations: _Optional[_Mapping[str, Array]] = ..., action_mask: _Optional[_Union[Array, _Mapping]] = ..., memory: _Optional[_Union[Array, _Mapping]] = ..., sample: _Optional[bool] = ...) -> None: ...
+    agent: str
+    def __init__(self, observations: _Optional[_Mapping[str, Array]] = ..., action_mask: _Optional[_Union[Array, _Mapping]] = ..., memory: _Optional[_Union[Array, _Mapping]] = ..., sample: _Optional[bool] = ..., agent: _Optional[str] = ...) -> None: ...
 
 class ActReply(_message.Message):
     __slots__ = ("actions", "memory")

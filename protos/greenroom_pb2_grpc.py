@@ -145,6 +145,125 @@ class Simulators:
             _registered_method=True)
 
 
+class GamesStub:
+    """The same for games with several agents, which may move together or take turns.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Describe = channel.unary_unary(
+                '/greenroom.v1.Games/Describe',
+                request_serializer=greenroom_dot_protos_dot_greenroom__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=greenroom_dot_protos_dot_greenroom__pb2.Description.FromString,
+                _registered_method=True)
+        self.Play = channel.stream_stream(
+                '/greenroom.v1.Games/Play',
+                request_serializer=greenroom_dot_protos_dot_greenroom__pb2.PlayRequest.SerializeToString,
+                response_deserializer=greenroom_dot_protos_dot_greenroom__pb2.PlayReply.FromString,
+                _registered_method=True)
+
+
+class GamesServicer:
+    """The same for games with several agents, which may move together or take turns.
+    """
+
+    def Describe(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Play(self, request_iterator, context):
+        """One reply for each request.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_GamesServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=greenroom_dot_protos_dot_greenroom__pb2.DescribeRequest.FromString,
+                    response_serializer=greenroom_dot_protos_dot_greenroom__pb2.Description.SerializeToString,
+            ),
+            'Play': grpc.stream_stream_rpc_method_handler(
+                    servicer.Play,
+                    request_deserializer=greenroom_dot_protos_dot_greenroom__pb2.PlayRequest.FromString,
+                    response_serializer=greenroom_dot_protos_dot_greenroom__pb2.PlayReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'greenroom.v1.Games', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('greenroom.v1.Games', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Games:
+    """The same for games with several agents, which may move together or take turns.
+    """
+
+    @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.Games/Describe',
+            greenroom_dot_protos_dot_greenroom__pb2.DescribeRequest.SerializeToString,
+            greenroom_dot_protos_dot_greenroom__pb2.Description.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Play(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/greenroom.v1.Games/Play',
+            greenroom_dot_protos_dot_greenroom__pb2.PlayRequest.SerializeToString,
+            greenroom_dot_protos_dot_greenroom__pb2.PlayReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class ActorsStub:
     """The client acts: it runs the policy itself, and pushes rollouts.
     """

@@ -11,6 +11,7 @@ import contextlib
 import json
 import math
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -53,7 +54,7 @@ def greenroom_rate(flags: list[Any], seconds: float) -> tuple[float, float]:
 
 
 def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float) -> tuple[float, float]:
-    flags = ["--seed", seed, *variant.split()]
+    flags = ["--seed", seed, *shlex.split(variant)]
     for name, value in workload.settings.items():
         flags += [flag(name), *(value if isinstance(value, list) else [value])]
     if not workload.is_race:

@@ -64,7 +64,7 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
     job = jobs.new(settings | {"actors": 1})
     learner, config = Learner(job.spec, job.config), job.config
     actor = Actor(job.recipe, config.model_copy(update={"num_envs": 16}), 0)
-    actor.load(Graphs(learner.algorithm, learner.layout).export()["act"])
+    actor.load([Graphs(learner.algorithm, learner.layout).export()["act"]])
     width = learner.batching.items if config.replay_size else config.num_envs
     rollouts = [actor.collect(Weights(0, learner.vector, 1.0)).rollout for _ in range(min(width // 16, 4))]
     batch = join([rollouts[index % len(rollouts)] for index in range(width // 16)])

@@ -97,6 +97,17 @@ def learning() -> dict[str, list[Panel]]:
             gauge_graph("Gradient norm", "gradient_norm"),
             gauge_graph("Learning rate", "learning_rate", unit="sci"),
         ],
+        "Several agents": [
+            gauge_graph("Return by agent", "return_by_agent", "agent"),
+            gauge_graph("Rating", "rating"),
+            gauge_graph("Win rate", "win_rate", "against", unit="percentunit"),
+            gauge_graph("Return by policy", "by_policy", "policy", 'metric="return"'),
+            gauge_graph("Entropy by policy", "by_policy", "policy", 'metric="entropy"'),
+            graph(
+                "Loss terms by policy",
+                {"{{run}} {{policy}} {{metric}}": latest("by_policy", "policy, metric", 'metric=~"loss/.*"')},
+            ),
+        ],
         "Replay algorithms": [
             graph("Q-values", {"{{run}} value": latest("q_value"), "{{run}} error": latest("td_error")}),
             gauge_graph("Exploration", "epsilon"),

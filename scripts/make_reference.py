@@ -31,7 +31,7 @@ def metrics() -> str:
         name = (
             f"greenroom_{key}"
             + "_total" * family.is_counter
-            + (f"{{{family.label}}}" if family.label else "")
+            + (f"{{{family.labels.replace(' ', ', ')}}}" if family.labels else "")
         )
         lines.append(f"| `{key}` | `{name}` | {family.help.replace('|', '&#124;')} |")
     return "\n".join(lines) + "\n"

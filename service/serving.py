@@ -1,9 +1,10 @@
 """Serves a trained policy, with neither Ray nor the environment."""
 
 import contextlib
+import functools
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from greenroom.actors.inference.batched import BatchedPolicy
 from greenroom.actors.randomness import draw_noise
+from greenroom.core.games import spec_from_json
 from greenroom.core.messages import Graph, Weights
 from greenroom.core.spec import Spec
 from greenroom.protos import codec
@@ -19,7 +21,8 @@ from greenroom.rpc.access import Access
 from greenroom.rpc.inference import Batcher
 from greenroom.rpc.server import Server
 from greenroom.rpc.wire import Wire, read
-from greenroom.trained import load_policy
+from greenroom.run import saved
+from greenroom.storage.run_folder import RunFolder
 
 SECONDS_TO_DRAIN = 5.0
 
@@ -27,39 +30,56 @@ SECONDS_TO_DRAIN = 5.0
 class Policy:
     """Memory travels with the calls, so any replica can answer any of them."""
 
-    def __init__(self, spec: Spec, graph: Graph, weights: Weights) -> None:
-        self._spec, self._memory_size, self._epsilon = spec, graph.memory_size, weights.epsilon
-        self._wire, self._batcher = Wire(spec, graph.memory_size), Batcher(BatchedPolicy(graph))
-        self._batcher.policy.weights = weights
+    def __init__(
+        self, spec: Spec, graphs: Sequence[Graph], weights: Weights, agent: str | None = None
+    ) -> None:
+        """`agent` is the one for calls that name none."""
+        self._spec, self._memory_size, self._epsilon = spec, graphs[0].memory_size, weights.epsilon
+        self._agent, self._specs = agent, list(spec.policies.values())
+        self._wires = [Wire(own.deployed, self._memory_size) for own in self._specs]
+        self._batchers = [Batcher(BatchedPolicy(graph)) for graph in graphs]
+        for batcher in self._batchers:
+            batcher.policy.weights = weights
+        self._place_of = functools.cache(spec.place_of)
         self._random = np.random.default_rng()
+        if agent is not None:
+            self._place_of(agent)
 
     async def Describe(self, request: pb.DescribeRequest) -> pb.Description:
-        return self._wire.description
+        agent, described = request.agent or self._agent, pb.Description(agents=self._spec.agents)
+        described.MergeFrom(self._wires[0 if agent is None else self._place_of(agent)[0]].description)
+        return described
 
     async def Act(self, request: pb.ActRequest) -> pb.ActReply:
-        states = self._wire.states(request, "observations", (None,))
+        policy, seat = self._place_of(request.agent or self._agent)
+        spec, wire = self._specs[policy], self._wires[policy]
+        states = wire.states(request, "observations", (None,))
         width = len(states[0])
-        decision = await self._batcher.decide(
-            *states,
+        seats = np.full(width, seat, np.int32)
+        decision = await self._batchers[policy].decide(
+            *spec.completed(states, seats, seats),
             read(request, "memory", np.float32, (width, self._memory_size), is_optional=True),
-            self._wire.masks(request, states, np.ones(width, bool)),
-            draw_noise(self._spec, (width,), self._random if request.sample else None),
+            wire.masks(request, states, np.ones(width, bool)),
+            draw_noise(spec, (width,), self._random if request.sample else None),
             np.full((width, 1), self._epsilon * request.sample, np.float32),
         )
         reply = pb.ActReply()
-        self._wire.write_actions(decision.outputs.env_actions, reply)
+        wire.write_actions(decision.outputs.env_actions, reply)
         if self._memory_size:
             codec.encode(decision.outputs.memory, reply.memory)
         return reply
 
 
 @contextlib.contextmanager
-def serving(run_dir: str | Path, *, best: bool = False, **listening: Any) -> Iterator[str]:
+def serving(
+    run_dir: str | Path, *, agent: str | None = None, best: bool = False, **listening: Any
+) -> Iterator[str]:
     """Serves in the background, and yields the address. It takes host, port, tls_certificate and tls_key."""
     access = Access(**listening)
     access.check()
-    policy = load_policy(run_dir, best=best)
-    server = Server([Policy(policy.spec, policy.graphs["act"], policy.weights)], access)
+    checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
+    graphs, weights = [own["act"] for own in saved.graphs(checkpoint)], saved.weights(checkpoint, best)
+    server = Server([Policy(spec_from_json(checkpoint.spec), graphs, weights, agent)], access)
     try:
         yield server.address
     finally:

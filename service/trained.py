@@ -4,31 +4,30 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from greenroom.actors.evaluation import Evaluation
 from greenroom.actors.inference.policy import Policy
-from greenroom.core.config import Config, checked
+from greenroom.core.config import RANDOM, Config, checked
 from greenroom.core.errors import UsageError, missing_extra
-from greenroom.core.messages import Graph, Weights
-from greenroom.core.spec import Spec
-from greenroom.learner import schedules
-from greenroom.learner.checkpoints import Checkpoint
-from greenroom.learner.tensorflow_setup import load_tensorflow
-from greenroom.run import jobs, workers
+from greenroom.core.games import matched, spec_from_json
+from greenroom.run import jobs, saved
+from greenroom.run import opponents as opposing
 from greenroom.run import trust as trusting
 from greenroom.storage.run_folder import RunFolder
 
-if TYPE_CHECKING:
-    from greenroom.learner.learner import Learner
 
-
-def load_policy(run_dir: str | Path, *, best: bool = False, seed: int | None = None) -> Policy:
-    """The latest policy of a run, or its best. It needs neither Ray nor the environment."""
+def load_policy(
+    run_dir: str | Path, *, agent: Any = None, best: bool = False, seed: int | None = None
+) -> Policy:
+    """The latest policy of a run or of an agent, or its best. It needs neither Ray nor the environment."""
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
-    return Policy(Spec.from_json(checkpoint.spec), _graphs(checkpoint), _weights(checkpoint, best), seed)
+    spec = spec_from_json(checkpoint.spec)
+    policy, seat = spec.place_of(agent)
+    own = list(spec.policies.values())[policy]
+    return Policy(own, saved.graphs(checkpoint)[policy], saved.weights(checkpoint, best), seed, seat)
 
 
 def evaluate(
@@ -42,8 +41,12 @@ def evaluate(
     env: Any = None,
     env_kwargs: dict[str, Any] | None = None,
     wrappers: Any = None,
+    opponents: Any = None,
 ) -> dict[str, Any]:
-    """Plays whole episodes, 10 or for a video 1, and returns `return_mean` among other scores."""
+    """Plays whole episodes, 10 or for a video 1, and returns `return_mean` among other scores.
+
+    `opponents` are laid over the run's own. "random" alone meets each side of a self-play run in turn.
+    """
     episodes = (1 if video else 10) if episodes is None else episodes
     if episodes < 1:
         raise UsageError(f"episodes cannot be {episodes}: it must be at least 1.")
@@ -53,18 +56,31 @@ def evaluate(
     trained_on = checked(Config, checkpoint.config)
     trusting.check(trained_on, set(trusting.ENVIRONMENT) - changes.keys())
     config = checked(Config, checkpoint.config | changes | {"serial": True})
-    config = config.model_copy(update={"env_kwargs": trained_on.env_kwargs | config.env_kwargs})
+    meets_random = trained_on.self_play and opponents == RANDOM
+    given = {} if meets_random else checked(Config, {"opponents": opponents or {}}).opponents
+    matches = {"self_play": meets_random, "pool_share": 0, "random_share": 1}
+    config = config.model_copy(update={"env_kwargs": trained_on.env_kwargs | config.env_kwargs, **matches})
     recipe, spec = jobs.find_environment(config)
     if recipe is None:
         raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
     jobs.check_same_spec(spec, checkpoint)
-    graph, weights = _graphs(checkpoint)["act"], _weights(checkpoint, best)
+    replaced = matched("opponents", given, spec.agents) if spec.agents else given
+    kept = {
+        agent: name
+        for agent, name in matched("opponents", config.opponents, spec.agents).items()
+        if agent not in replaced
+    }
+    trusting.check(trained_on.model_copy(update={"opponents": kept}), ["opponents"])
+    rivals = opposing.load(spec, kept | replaced)
+    graphs, weights = [own["act"] for own in saved.graphs(checkpoint)], saved.weights(checkpoint, best)
     if video and not spec.stack_padding:
         config = config.model_copy(update={"env_kwargs": config.env_kwargs | {"render_mode": "rgb_array"}})
         _check_renders(config)
     with (
         _recording(Path(video)) if video else contextlib.nullcontext() as film,
-        contextlib.closing(Evaluation(recipe, config, graph, episodes, film)) as evaluation,
+        contextlib.closing(
+            Evaluation(recipe, config, graphs, episodes, film, opponents=rivals)
+        ) as evaluation,
     ):
         return evaluation.play(weights, greedy) or {}
 
@@ -76,14 +92,22 @@ def trust(run_dir: str | Path, *names: str) -> None:
 
 
 def export(
-    run_dir: str | Path, *, format: str, out: str | Path, best: bool = False, mask: bool = True
+    run_dir: str | Path,
+    *,
+    format: str,
+    out: str | Path,
+    agent: Any = None,
+    best: bool = False,
+    mask: bool = True,
 ) -> str:
     """Writes the greedy policy as savedmodel, litert or onnx. Returns its inputs and outputs, in words."""
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
-    learner = _rebuilt(checkpoint)
+    policy, seat = spec_from_json(checkpoint.spec).place_of(agent)
+    learners = saved.rebuilt(checkpoint)
     from greenroom.learner.export.models import write
 
-    return write(learner, _weights(checkpoint, best).vector, format, Path(out).expanduser(), mask)
+    vector = learners.split(saved.weights(checkpoint, best).vector)[policy]
+    return write(learners[policy], vector, format, Path(out).expanduser(), mask, seat)
 
 
 @contextlib.contextmanager
@@ -116,24 +140,3 @@ def _check_renders(config: Config) -> None:
         raise UsageError(
             f"For a video, {config.env} must take the keyword render_mode='rgb_array'."
         ) from None
-
-
-def _weights(checkpoint: Checkpoint, best: bool) -> Weights:
-    epsilon = schedules.epsilon(checked(Config, checkpoint.config), checkpoint.progress["env_steps"])
-    return Weights(checkpoint.progress["updates"], checkpoint.policies["best" if best else "latest"], epsilon)
-
-
-def _graphs(checkpoint: Checkpoint) -> dict[str, Graph]:
-    """TensorFlow graphs can touch files, so a checkpoint holds none: they are built again from its config."""
-    return checkpoint.graphs or workers.export_graphs(_rebuilt(checkpoint))[0]
-
-
-def _rebuilt(checkpoint: Checkpoint) -> "Learner":
-    trusting.check(checked(Config, checkpoint.config), trusting.NETWORK)
-    config = jobs.restored(checkpoint, {"device": "cpu"})
-    load_tensorflow()
-    from greenroom.learner.learner import Learner
-
-    learner = Learner(Spec.from_json(checkpoint.spec), config)
-    learner.restore(checkpoint.learner)
-    return learner

@@ -42,11 +42,11 @@ def introduction(policy):
 
 class Rig:
     def __init__(self, policy="plain", orders=1000, **given):
-        self.job, (self.graph, example) = make_job(policy, **given), introduction(policy)
+        self.job, ([self.graph], [example]) = make_job(policy, **given), introduction(policy)
         self.fragments, self.dropped_steps, self.vector = queue.SimpleQueue(), 0, example.vector
         self._answers = orders > 100  # Then it plays a learner that keeps up.
         self.gateway = Gateway(self.job, 0, (0, 0), self._receive)
-        self.address = self.gateway.load(self.graph, example)
+        self.address = self.gateway.load([self.graph], [example])
         self.channel = grpc.insecure_channel(self.address, [("grpc.max_receive_message_length", -1)])
         self.simulators, self.actors = SimulatorsStub(self.channel), ActorsStub(self.channel)
         self.publish(0)
@@ -77,7 +77,7 @@ class Rig:
 
     def _receive(self, fragment, generation):
         if generation < 0:
-            self.dropped_steps += fragment.rollout.weights.sum()
+            self.dropped_steps += fragment.steps.sum()
             return
         self.last_generation = generation
         self.fragments.put(fragment)

@@ -35,7 +35,7 @@ class Rig:
 
     def new_actor(self, index=0, spawn_key=()):
         actor = Actor(self.recipe, self.config, index, spawn_key)
-        actor.load(self.graph, self.example)
+        actor.load([self.graph], [self.example])
         return actor
 
     def collect(self, epsilon=0.5, noise_correlation=0.0):

@@ -4,12 +4,13 @@ import abc
 import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import gymnasium
 import numpy as np
 
 from greenroom.actors.envs import info as final_info
+from greenroom.actors.randomness import preferred_actions
 from greenroom.actors.rollouts.unrolls import Step
 from greenroom.core import masks
 from greenroom.core.config import Config
@@ -23,23 +24,27 @@ NO_LIMIT = 2**31 - 1  # as EnvPool has it
 INTERFACE = "as in Gymnasium. For an environment of the old Gym, Shimmy has a wrapper."
 
 
-class Environments(abc.ABC):
+Shown = TypeVar("Shown")
+Actions = TypeVar("Actions")
+
+
+class Environments(abc.ABC, Generic[Shown, Actions]):
     spec: Spec
     count: int
     time_limit: int | None
+    members: Sequence[Any] = ()  # Each copy, where they are separate.
     # Hears of each step as it is done, since one of the whole batch may take minutes.
     after_step: Callable[[int], None] = staticmethod(lambda steps: None)
 
-    def reset(self) -> Step:
-        unended = np.zeros(self.count, bool)
-        return Step(*self._reset(), np.zeros((self.count, len(self.spec.components))), unended, unended)
+    @abc.abstractmethod
+    def reset(self) -> Shown: ...
 
     @abc.abstractmethod
-    def _reset(self) -> tuple[Arrays, np.ndarray | None]:
-        """The first states and masks."""
+    def step(self, actions: Actions, /) -> Shown: ...
 
     @abc.abstractmethod
-    def step(self, env_actions: Sequence[np.ndarray]) -> Step: ...
+    def legal_actions(self, shown: Shown) -> Actions:
+        """Any that `step` would take now."""
 
     def call(self, call: EnvCall) -> list[Any]:
         return [
@@ -59,7 +64,21 @@ class Environments(abc.ABC):
     def close(self) -> None: ...
 
 
-class Separate(Environments):
+class SingleAgent(Environments[Step, Sequence[np.ndarray]]):
+    def reset(self) -> Step:
+        unended = np.zeros(self.count, bool)
+        return Step(*self._reset(), np.zeros((self.count, len(self.spec.components))), unended, unended)
+
+    @abc.abstractmethod
+    def _reset(self) -> tuple[Arrays, np.ndarray | None]:
+        """The first states and masks."""
+
+    def legal_actions(self, shown: Step) -> Sequence[np.ndarray]:
+        legal = np.ones((self.count, self.spec.mask_size)) if shown.masks is None else shown.masks
+        return preferred_actions(self.spec, legal)
+
+
+class Separate(SingleAgent):
     """Ordinary environments, stepped in a loop. Unlike SyncVectorEnv it takes vector rewards."""
 
     def __init__(self, envs: list[gymnasium.Env], config: Config, seed: int, padding: Padding = None) -> None:
@@ -68,7 +87,7 @@ class Separate(Environments):
         self.spec = _spec(first, *spaces, config=config, padding=padding)
         self.count = len(envs)
         is_limited = first.has_wrapper_attr(TIME_LIMIT)
-        self.time_limit = _whole(first.get_wrapper_attr(TIME_LIMIT) if is_limited else None)
+        self.time_limit = whole_limit(first.get_wrapper_attr(TIME_LIMIT) if is_limited else None)
         self.members, self._seed, self._reward_keys = envs, seed, config.reward_keys
         self._mask_methods = self.methods(MASK_METHOD) if self.spec.mask_size else []
         self._ended = [False] * self.count
@@ -110,7 +129,7 @@ class Separate(Environments):
                     raise UsageError(
                         "step must return (observation, reward, terminated, truncated, info), " + INTERFACE
                     ) from None
-                earned: Any = _components(reward, info, self._reward_keys) if self._reward_keys else reward
+                earned: Any = components_of(reward, info, self._reward_keys) if self._reward_keys else reward
                 try:
                     rewards[index] = earned
                 except (TypeError, ValueError):
@@ -144,19 +163,8 @@ class Separate(Environments):
     def _observe(
         self, observations: Sequence[Any], infos: Sequence[Any], terminated: np.ndarray
     ) -> tuple[Arrays, np.ndarray | None]:
-        spec = self.spec
-        states = spec.flatten_observations(observations, terminated)
-        given = [(index, info.get(key)) for index, info in enumerate(infos) if info for key in MASK_KEYS]
-        if self._mask_methods or spec.mask_leaves:
-            for index in np.flatnonzero(~terminated).tolist():  # A terminal state needs no mask.
-                given.append((index, masks.within(spec, observations[index])))
-                given += [(index, method()) for method in self._mask_methods[index : index + 1]]
-        legal = None
-        for index, mask in given:
-            if mask is not None and spec.mask_size:
-                legal = np.ones((self.count, spec.mask_size), bool) if legal is None else legal
-                legal[index] &= masks.flatten(spec, mask)
-        return states, legal
+        states = self.spec.flatten_observations(observations, terminated)
+        return states, masks.gathered(self.spec, observations, infos, terminated, self._mask_methods)
 
     def render(self) -> tuple[Any, float]:
         return self.members[0].render(), self.members[0].metadata.get("render_fps", 30)
@@ -167,7 +175,7 @@ class Separate(Environments):
                 stack.callback(env.close)
 
 
-class Vectorised(Environments):
+class Vectorised(SingleAgent):
     """An environment that steps a whole batch itself."""
 
     def __init__(self, env: Any, config: Config, seed: int | None, padding: Padding = None) -> None:
@@ -177,7 +185,7 @@ class Vectorised(Environments):
         self.count = env.num_envs
         settings = getattr(env, "config", None)  # EnvPool's
         settings = settings if isinstance(settings, Mapping) else vars(env.unwrapped)
-        self.time_limit = _whole(settings.get("max_episode_steps"))
+        self.time_limit = whole_limit(settings.get("max_episode_steps"))
         self._env, self._seed, self._reward_keys = env, seed, config.reward_keys
         self._mask_methods = self.methods(MASK_METHOD)
         self._ended = np.zeros(self.count, bool)
@@ -193,7 +201,7 @@ class Vectorised(Environments):
         if self._reward_keys and self._ended.all():  # A step that only resets has no components in its info.
             rewards = np.zeros((self.count, len(self._reward_keys)))
         elif self._reward_keys:
-            rewards = np.stack(_components(rewards, info, self._reward_keys), axis=-1)
+            rewards = np.stack(components_of(rewards, info, self._reward_keys), axis=-1)
         self.after_step(self.count - self._ended.tobytes().count(1))
         self._ended = np.logical_or(terminated, truncated)
         states, legal = self._observe(observations, info, terminated)
@@ -241,19 +249,21 @@ class Vectorised(Environments):
 def _spec(env: Any, *spaces: Any, config: Config, padding: Padding) -> Spec:
     if not all(isinstance(space, gymnasium.Space) for space in spaces):
         raise UsageError(f"observation_space and action_space must be from gymnasium.spaces, {INTERFACE}")
-    reward_space = getattr(env.unwrapped, "reward_space", None)
+    components = component_names(getattr(env.unwrapped, "reward_space", None), config)
+    length = config.max_sequence_length
+    return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding, length, config.critic_keys)
+
+
+def component_names(reward_space: Any, config: Config) -> Sequence[str]:
     size = int(np.prod(reward_space.shape)) if reward_space is not None else 1
-    components = config.reward_keys or (
-        tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",)
-    )
-    return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding, config.max_sequence_length)
+    return config.reward_keys or (tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",))
 
 
-def _whole(limit: Any) -> int | None:
+def whole_limit(limit: Any) -> int | None:
     return int(limit) if isinstance(limit, int | np.integer) and 0 < limit < NO_LIMIT else None
 
 
-def _components(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:
+def components_of(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:
     info = info or {}
     try:
         return [reward if key == "reward" else info[key] for key in keys]

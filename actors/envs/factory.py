@@ -2,20 +2,30 @@
 
 import contextlib
 import copy
+import dataclasses
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from greenroom.actors.envs import atari
+from greenroom.actors.envs import atari, games
 from greenroom.actors.envs.batches import Environments, Separate, Vectorised
-from greenroom.actors.envs.registry import ENVPOOL, Recipe
+from greenroom.actors.envs.pettingzoo import Game
+from greenroom.actors.envs.registry import ENVPOOL, OWN, Recipe
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.spec import Padding
 
 INDEX_KEYWORD = "env_index"
+
+
+class _Carrier(gymnasium.Env):
+    """Takes a game through `gymnasium.make`, which lets nothing else pass."""
+
+    def __init__(self, game: Any) -> None:
+        self.game = game
 
 
 def make(recipe: Recipe, config: Config, count: int, seed: int, first_index: int = 0) -> Environments:
@@ -24,18 +34,28 @@ def make(recipe: Recipe, config: Config, count: int, seed: int, first_index: int
     recipe.register_the_rest()
     takes_index = INDEX_KEYWORD in recipe.parameters() and INDEX_KEYWORD not in kwargs
 
-    def make_one(index: int) -> gymnasium.Env:
+    if registration.id == OWN:
+        registration = dataclasses.replace(
+            registration, entry_point=_carrying_games(registration.entry_point)
+        )
+
+    def make_one(index: int) -> Any:
         # Copies, so that one environment's changes to a list or an array reach no other.
         own = copy.deepcopy(kwargs) | ({INDEX_KEYWORD: index} if takes_index else {})
-        env = gymnasium.make(registration, disable_env_checker=True, **own)
+        env: Any = gymnasium.make(registration, disable_env_checker=True, **own)
+        env = env.unwrapped.game if isinstance(env.unwrapped, _Carrier) else env
         for wrapper, wrapper_kwargs in recipe.wrappers:
             env = wrapper(env, **copy.deepcopy(wrapper_kwargs))
-        return env
+        return kind(env) if (kind := games.adapter(env)) else env
 
-    def separate(make_env: Callable[[int], gymnasium.Env], padding: Padding = None) -> Environments:
+    def separate(make_env: Callable[[int], Any], padding: Padding = None) -> Environments:
         with contextlib.ExitStack() as stack:
             envs = [stack.enter_context(contextlib.closing(make_env(first_index + i))) for i in range(count)]
-            made = Separate(envs, config, seed, padding)
+            made = (
+                games.Games(envs, config, seed, kwargs.get("max_episode_steps"))
+                if isinstance(envs[0], Game)
+                else Separate(envs, config, seed, padding)
+            )
             stack.pop_all()
         return made
 
@@ -61,6 +81,16 @@ def make(recipe: Recipe, config: Config, count: int, seed: int, first_index: int
     return separate(make_one)
 
 
+def _carrying_games(entry: Any) -> Callable[..., Any]:
+    def create(**kwargs: Any) -> Any:
+        made = entry(**kwargs)
+        return _Carrier(made) if games.adapter(made) else made
+
+    if hasattr(entry, "metadata"):
+        create.metadata = entry.metadata  # type: ignore[attr-defined]
+    return create
+
+
 def _envpool(name: str, config: Config, count: int, seed: int) -> Environments:
     import envpool
 
@@ -70,6 +100,6 @@ def _envpool(name: str, config: Config, count: int, seed: int) -> Environments:
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # On the precision of its bounds.
         env = envpool.make(name, env_type="gymnasium", num_envs=count, seed=seed, **options)
         if env.config.get("max_num_players", 1) > 1:
-            raise UsageError(f"{config.env} has several players, and Greenroom trains one.")
+            raise UsageError(f"{config.env} has several players. Give such a game as PettingZoo's.")
         stacks_frames = "stack_num" in env.config and env.config.get("gray_scale", False)
         return Vectorised(env, config, None, "repeat" if stacks_frames else None)

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from greenroom.actors.envs import factory
-from greenroom.actors.envs.batches import INTERFACE, Environments, Separate
+from greenroom.actors.envs.batches import INTERFACE, Environments
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.randomness import GlobalGenerators
-from greenroom.actors.rollouts.unrolls import Step
 from greenroom.core import limits
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, missing_extra
@@ -32,18 +30,19 @@ def describe(recipe: Recipe, config: Config) -> Spec:
 def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
     """For a new run: also steps it, and refuses what would silently go wrong."""
     with _one(recipe, config) as (envs, first):
-        limits.check_spaces(envs.spec)
+        for spec in envs.spec.policies.values():
+            limits.check_spaces(spec)
         envs.spec.check_exact()
-        _check_wrappers(envs.members[0] if isinstance(envs, Separate) else getattr(envs, "_env", None))
-        times_steps = times_steps and isinstance(envs, Separate)
+        _check_wrappers(envs.members[0] if envs.members else getattr(envs, "_env", None))
+        times_steps = times_steps and bool(envs.members)
         waits = _steps_wait(envs, first, TRIAL_STEPS if times_steps else 1)
-        if isinstance(envs, Separate) and config.num_envs > 1:
+        if envs.members and config.num_envs > 1:
             _check_second_copy(recipe, config, envs.members[0])
     return dataclasses.replace(envs.spec, steps_wait=waits and times_steps, time_limit=envs.time_limit)
 
 
 @contextlib.contextmanager
-def _one(recipe: Recipe, config: Config) -> Iterator[tuple[Environments, Step]]:
+def _one(recipe: Recipe, config: Config) -> Iterator[tuple[Environments, Any]]:
     with GlobalGenerators(config.seed):
         try:
             envs = factory.make(recipe, config, count=1, seed=0)
@@ -56,7 +55,9 @@ def _one(recipe: Recipe, config: Config) -> Iterator[tuple[Environments, Step]]:
             ) from None
         except TypeError as error:
             if "gymnasium.Env" in str(error):
-                raise UsageError(f"{config.env} must give one gymnasium.Env, {INTERFACE}") from None
+                raise UsageError(
+                    f"{config.env} must give a PettingZoo game or one gymnasium.Env, {INTERFACE}"
+                ) from None
             if not (config.env_kwargs or config.wrappers or "required" in str(error)):
                 raise
             reason = str(error).partition(" was raised from")[0]  # Gymnasium goes on to list their values.
@@ -82,7 +83,7 @@ def _check_wrappers(env: Any) -> None:
         env = env.env
 
 
-def _check_second_copy(recipe: Recipe, config: Config, first: gymnasium.Env) -> None:
+def _check_second_copy(recipe: Recipe, config: Config, first: Any) -> None:
     try:
         second = factory.make(recipe, config, count=1, seed=1, first_index=1)
     except Exception as error:
@@ -90,7 +91,7 @@ def _check_second_copy(recipe: Recipe, config: Config, first: gymnasium.Env) -> 
             f"A second copy of the environment cannot be made: {error!r}. If it allows one at a time, give "
             f"--num-envs 1. If each needs a port of its own, let it take {factory.INDEX_KEYWORD}."
         ) from None
-    if isinstance(second, Separate) and second.members[0].unwrapped is first.unwrapped:
+    if second.members and second.members[0].unwrapped is first.unwrapped:
         raise UsageError(
             f"{config.env} gives the same environment each time. It must make a new environment; "
             "if there can be only one, give --num-envs 1."
@@ -98,11 +99,11 @@ def _check_second_copy(recipe: Recipe, config: Config, first: gymnasium.Env) -> 
     second.close()
 
 
-def _steps_wait(envs: Environments, step: Step, trials: int) -> bool:
+def _steps_wait(envs: Environments, step: Any, trials: int) -> bool:
     """Whether most of a few steps spend their time off the CPU."""
     waited = 0
     for _ in range(trials):
-        action, began, cpu_began = _legal_action(envs.spec, step), time.perf_counter(), time.process_time()
+        action, began, cpu_began = envs.legal_actions(step), time.perf_counter(), time.process_time()
         try:
             step = envs.step(action)
         except UsageError:
@@ -114,14 +115,3 @@ def _steps_wait(envs: Environments, step: Step, trials: int) -> bool:
         if waited > trials / 2 or idle > CLEAR_WAIT_SECONDS:
             return True
     return False
-
-
-def _legal_action(spec: Spec, step: Step) -> list[np.ndarray]:
-    flags = np.ones(spec.mask_size, bool) if step.masks is None else step.masks[0]
-    first_legal = (options.argmax() for options in np.split(flags, spec.choices.cumsum()[:-1]))
-    return [
-        np.reshape([next(first_legal) for _ in range(leaf.size)], (1, *leaf.shape)) + leaf.start
-        if leaf.is_categorical
-        else leaf.space.sample()[None]
-        for leaf in spec.actions
-    ]

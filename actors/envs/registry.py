@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -20,11 +21,13 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
+from greenroom.actors.envs import openspiel
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, missing_extra, suggest
 
-ENVPOOL = "envpool/"
+ENVPOOL, OPENSPIEL, OWN = "envpool/", "openspiel/", "Own-v0"
+GAME_PACKAGES = ("pettingzoo", "mpe2", "pyspiel")
 # Packages that register environments when imported: how their ids start, and what installs them.
 PLUGINS = {
     "ale_py": ("ALE/", "atari"),
@@ -69,6 +72,11 @@ def find(env_id: str) -> EnvSpec:
         if env_id not in known:
             raise UsageError(f"Unknown environment {env_id!r}.{suggest(env_id, known)}")
         return EnvSpec(env_id)
+    if env_id.startswith(OPENSPIEL):
+        require("pyspiel", "multiagent", env_id)
+        return EnvSpec(
+            OWN, functools.partial(openspiel.load, env_id.removeprefix(OPENSPIEL)), order_enforce=False
+        )
 
     module, _, name = env_id.rpartition(":")
     if (file := module or name).endswith(".py"):
@@ -79,7 +87,7 @@ def find(env_id: str) -> EnvSpec:
     if own_code.is_local(env_id) or (
         module and hasattr(require(module, None, env_id), name.partition(".")[0])
     ):
-        return EnvSpec("Own-v0", own_code.load(env_id, "env"), order_enforce=False)
+        return EnvSpec(OWN, own_code.load(env_id, "env"), order_enforce=False)
     for plugin, (prefix, extra) in PLUGINS.items():
         if _registered(name) is None and name.startswith(prefix):
             require(plugin, extra, env_id)
@@ -123,8 +131,8 @@ def require(module: str, extra: str | None, env_id: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if extra:
-            raise missing_extra(env_id, extra) from None
+        if extra or error.name in GAME_PACKAGES:
+            raise missing_extra(env_id, extra or "multiagent") from None
         raise UsageError(f"{env_id} needs the module {error.name!r}, which cannot be found.") from None
 
 

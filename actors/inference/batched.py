@@ -21,7 +21,7 @@ class BatchedPolicy:
     weights: Weights  # Set before the first call, and whenever there are newer ones.
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._runtimes: dict[int, runtime.Runtime] = {}
         self._loaded: dict[int, Weights] = {}
 
@@ -29,7 +29,7 @@ class BatchedPolicy:
         """Each call holds the graph's inputs for some environments."""
         widths = [len(call[0]) for call in calls]
         total = sum(widths)
-        size = 1 << (total - 1).bit_length() if self._graph.runtime == "litert" else 0
+        size = 1 << (total - 1).bit_length() if self.graph.runtime == "litert" else 0
         if size > total:  # A real row is sure to be a legal input.
             calls = [*calls, [array[:1].repeat(size - total, axis=0) for array in calls[0]]]
         inputs = calls[0] if len(calls) == 1 else map(np.concatenate, zip(*calls, strict=True))
@@ -43,7 +43,7 @@ class BatchedPolicy:
 
     def _runtime(self, size: int) -> runtime.Runtime:
         if size not in self._runtimes:
-            self._runtimes[size] = runtime.start(self._graph)
+            self._runtimes[size] = runtime.start(self.graph)
         if self._loaded.get(size) is not self.weights:
             self._runtimes[size].load(self.weights.vector)
             self._loaded[size] = self.weights

@@ -28,9 +28,10 @@ class Policy:
     """Takes raw observations, one or a batch. With memory, call `reset` at the start of each episode."""
 
     def __init__(
-        self, spec: Spec, graphs: dict[str, Graph], weights: Weights, seed: int | None = None
+        self, spec: Spec, graphs: dict[str, Graph], weights: Weights, seed: int | None = None, seat: int = 0
     ) -> None:
-        self.spec, self.graphs, self.weights = spec, graphs, weights
+        self.spec, self.graphs, self.weights = spec.deployed, graphs, weights
+        self._trained_on, self._seat = spec, seat
         self._runtimes: dict[str, runtime.Runtime] = {}
         self._random, self._is_seeded = np.random.default_rng(seed), seed is not None
         self._memory: np.ndarray | None = None
@@ -66,6 +67,8 @@ class Policy:
         """Each head's expected discounted return, [K] or [N, K]. With memory, call it before `act`."""
         if "value" not in self.graphs:
             raise UsageError("This policy's algorithm learns no state values.")
+        if self._trained_on.state_space is not None:
+            raise UsageError("The values of a central critic need the whole game, and not one observation.")
         seen = self._read(observation, None, needs_action=False)
         (values,) = self._run("value", seen, draw_noise(self.spec, (len(seen.legal),), None), greedy=True)
         return values if seen.is_batch else values[0]
@@ -103,9 +106,14 @@ class Policy:
         )
 
     def _read(self, observation: Any, action_mask: Any, needs_action: bool = True) -> Seen:
-        spec, each = self.spec, self._each(observation)
+        spec, whole, each = self.spec, self._trained_on, self._each(observation)
         observations = [observation] if each is None else each
-        states, count = spec.flatten_observations(observations), len(observations)
+        count = len(observations)
+        seats = np.full(count, self._seat, np.int32)
+        if needs_action:
+            states = tuple(whole.completed(spec.flatten_observations(observations), seats, seats))
+        else:
+            states = (*whole.flatten_observations(observations), *[seats] * (whole.seats > 1))
         if not all(np.isfinite(state).all() for state in states):
             raise UsageError("The observation holds NaN or infinity.")
         legal = np.ones((count, spec.mask_size), bool)

@@ -128,3 +128,8 @@ def start(graph: Graph) -> Runtime:
     convolves = any(len(shape) > 2 for shape in shapes)
     is_large = sum(map(math.prod, shapes)) >= FEWEST_WEIGHTS_TO_FREEZE
     return FrozenRuntime(graph) if convolves or is_large else LiteRuntime(graph)
+
+
+def verify(graphs: Sequence[Graph], examples: Sequence[Example]) -> None:
+    for graph, example in zip(graphs, examples, strict=False):
+        start(graph._replace(start=0)).verify(example)

@@ -1,8 +1,8 @@
 """Cuts unrolls of any width, from clients that come and go, into the fragments that the learner asks for."""
 
 import collections
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
@@ -14,9 +14,10 @@ NO_GENERATION = -1  # The learner counts a fragment that answers no sample reque
 
 
 class Unroll(NamedTuple):
-    """A rollout of any width from one client."""
+    """The rollouts of any number of environments from one client."""
 
-    rollout: Rollout
+    rollouts: Sequence[Rollout]
+    steps: np.ndarray  # [environments]
     version: int  # of the oldest weights that acted
     episodes: Episodes
     # Which stream made it, and how many before it. Without this it continues no other.
@@ -25,7 +26,7 @@ class Unroll(NamedTuple):
 
 class Piece(NamedTuple):
     unroll: Unroll
-    columns: np.ndarray
+    columns: np.ndarray  # Environments, each with the columns of all its agents.
 
 
 class Pool:
@@ -56,15 +57,14 @@ class Pool:
         """Returns whether it is fresh enough. Its episodes count either way, or long ones would be missed."""
         if len(unroll.episodes.lengths):
             self._episodes.append(unroll.episodes)
-        piece = Piece(unroll, np.flatnonzero(unroll.rollout.weights.any(axis=0)))
+        piece = Piece(unroll, np.flatnonzero(unroll.steps))
         if self._is_stale(piece):
             self._drop([piece])
             return False
         if len(piece.columns):
-            if (
-                len(piece.columns) < unroll.rollout.weights.shape[1]
-            ):  # Or one column could keep thousands alive.
-                piece = Piece(unroll._replace(rollout=_cut(piece), place=None), np.arange(len(piece.columns)))
+            if len(piece.columns) < len(unroll.steps):  # Or one column could keep thousands alive.
+                kept = unroll._replace(rollouts=_cut(piece), steps=unroll.steps[piece.columns], place=None)
+                piece = Piece(kept, np.arange(len(piece.columns)))
             self._waiting.append(piece)
             self._columns += len(piece.columns)
             self._answer_requests()
@@ -104,28 +104,38 @@ class Pool:
         self._continuation = _places(pieces, ahead=1)
         episodes, self._episodes = self._episodes or [_none_of(pieces[0].unroll.episodes)], []
         return self._fragment(
-            join([_cut(piece) for piece in pieces]),
-            min(piece.unroll.version for piece in pieces),
-            Episodes._make([*map(np.concatenate, zip(*(some[:3] for some in episodes), strict=True)), ()]),
+            [join(rollouts) for rollouts in zip(*map(_cut, pieces), strict=True)],
+            pieces,
+            tree.map_structure(_end_to_end, *(some._replace(infos=()) for some in episodes)),
         )
 
     def _drop(self, pieces: list[Piece]) -> None:
-        """Only the weights travel, for the learner's count of dropped steps."""
-        weights = np.concatenate([unroll.rollout.weights[:, columns] for unroll, columns in pieces], axis=1)
-        if weights.size:
-            first = pieces[0].unroll
-            emptied = Rollout((), (), None, None, weights, None, None, None)
-            self._deliver(self._fragment(emptied, first.version, _none_of(first.episodes)), NO_GENERATION)
+        """Only the steps travel, for the learner's count of those dropped."""
+        if any(len(piece.columns) for piece in pieces):
+            self._deliver(self._fragment((), pieces, _none_of(pieces[0].unroll.episodes)), NO_GENERATION)
 
-    def _fragment(self, rollout: Rollout, version: int, episodes: Episodes) -> Fragment:
-        return Fragment(rollout, self._actor, self._number, version, episodes, np.zeros(self._width, int), {})
+    def _fragment(self, rollouts: Sequence[Rollout], pieces: list[Piece], episodes: Episodes) -> Fragment:
+        steps = np.concatenate([unroll.steps[columns] for unroll, columns in pieces])
+        version = min(piece.unroll.version for piece in pieces)
+        return Fragment(
+            rollouts, steps, self._actor, self._number, version, episodes, np.zeros_like(steps), {}
+        )
 
 
-def _cut(piece: Piece) -> Rollout:
-    rollout = piece.unroll.rollout
-    if len(piece.columns) == rollout.weights.shape[1]:
-        return rollout
-    return tree.map_structure(lambda array: array.take(piece.columns, axis=1), rollout)
+def _cut(piece: Piece) -> Sequence[Rollout]:
+    rollouts, width = piece.unroll.rollouts, len(piece.unroll.steps)
+    if len(piece.columns) == width:
+        return rollouts
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        agents = array.shape[1] // width
+        return array.take((piece.columns[:, None] * agents + np.arange(agents)).ravel(), axis=1)
+
+    return tree.map_structure(cut, rollouts)
+
+
+def _end_to_end(*arrays: Any) -> np.ndarray | None:
+    return None if arrays[0] is None else np.concatenate(arrays)
 
 
 def _places(pieces: list[Piece], ahead: int) -> list[tuple] | None:
@@ -138,4 +148,4 @@ def _places(pieces: list[Piece], ahead: int) -> list[tuple] | None:
 
 
 def _none_of(episodes: Episodes) -> Episodes:
-    return Episodes(episodes.returns[:0], episodes.lengths[:0], episodes.columns[:0])
+    return tree.map_structure(lambda array: None if array is None else array[:0], episodes._replace(infos=()))

@@ -11,7 +11,7 @@ from greenroom.actors.rollouts.frames import FrameHistory
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
 from greenroom.core.messages import ActingOutputs
-from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
+from greenroom.core.rollout import Recorded, blank, store_rewards, store_states
 from greenroom.core.spec import Arrays, Spec
 
 
@@ -36,10 +36,11 @@ class Unroller:
         self._all_legal = np.ones((self.width, spec.mask_size), bool)
         self._episodes = EpisodeCounter(self.width, len(spec.components))
         self._frames = FrameHistory(first.states[0], spec.stack_padding) if spec.stack_padding else None
-        self._real_leaves = [
-            index for index, leaf in enumerate(spec.observations) if leaf.dtype == np.float32
-        ]
         self._begin(first)
+
+    @property
+    def is_full(self) -> bool:
+        return self.time == len(self._rewards)
 
     def acted(self, decided: ActingOutputs[np.ndarray]) -> None:
         for store, sample in zip(self._rollout.actions, decided.samples, strict=True):
@@ -56,17 +57,16 @@ class Unroller:
         self.time += 1
         self._record_state(step)
         if self.memory.size:
-            is_padding = self._ended[t] | _voided(self._unreadable[t : t + 2], self._rewards[t : t + 1])[0]
+            is_padding = (
+                self._ended[t] | voided_steps(self._unreadable[t : t + 2], self._rewards[t : t + 1])[0]
+            )
             self.memory = np.where(is_padding[:, None], 0, self.memory)
 
-    def finish(self) -> tuple[Rollout, Episodes, np.ndarray]:
-        """The rollout, the episodes that ended in it, and how many steps [B] were voided. The next begins.
-
-        Any steps that were not taken are padding, and end no episode.
-        """
+    def finish(self) -> Recorded:
+        """Any steps that were not taken are padding, and end no episode. The next rollout begins."""
         rollout, played = self._rollout, ~self._ended[:-1]
         played[self.time :] = False
-        voided = played & _voided(self._unreadable, self._rewards)
+        voided = played & voided_steps(self._unreadable, self._rewards)
         rewards = np.where(np.isfinite(self._rewards) & played[..., None], self._rewards, 0)
         episodes = self._episodes.add(rewards, played, self._ended[1:])
         if self._infos:
@@ -81,7 +81,7 @@ class Unroller:
             if self.time < len(played):
                 self._frames = FrameHistory(self.states[0], self._spec.stack_padding)
         self._begin(self.latest)
-        return rollout, episodes, voided.sum(axis=0)
+        return Recorded([rollout], rollout.weights.sum(axis=0).astype(int), episodes, voided.sum(axis=0))
 
     def _begin(self, latest: Step) -> None:
         steps = self._config.unroll_length
@@ -96,18 +96,25 @@ class Unroller:
         self._record_state(latest)
 
     def _record_state(self, step: Step) -> None:
-        """The policy sees zeros for NaN, so that its action stays in the space."""
-        self.latest, self.states, self.masks = step, step.states, self._all_legal
-        if not all(math.isfinite(np.vdot(step.states[i], step.states[i])) for i in self._real_leaves):
-            finite = [np.isfinite(state).reshape(self.width, -1).all(axis=1) for state in step.states]
-            self._unreadable[self.time] = ~np.all(finite, axis=0)
-            self.states = tuple(np.nan_to_num(state, posinf=0, neginf=0) for state in step.states)
+        self.latest, self.masks = step, self._all_legal
+        self.states, unreadable = readable(step.states)
+        if unreadable is not None:
+            self._unreadable[self.time] = unreadable
         store_states(self._rollout, self.time, self.states)
         self._ended[self.time] = step.ended
         if step.masks is not None:
             self._rollout.masks[self.time] = self.masks = step.masks
 
 
-def _voided(unreadable_states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+def readable(states: Arrays) -> tuple[Arrays, np.ndarray | None]:
+    """The policy sees zeros for NaN, so that its action stays in the space. Also flags the rows with any."""
+    for state in states:
+        if state.dtype.kind == "f" and not math.isfinite(np.vdot(state, state)):
+            finite = [np.isfinite(one).reshape(len(one), -1).all(axis=1) for one in states]
+            return tuple(np.nan_to_num(one, posinf=0, neginf=0) for one in states), ~np.all(finite, axis=0)
+    return states, None
+
+
+def voided_steps(unreadable_states: np.ndarray, rewards: np.ndarray) -> np.ndarray:
     """A bad observation voids the steps on both sides of it, and a bad reward its own."""
     return unreadable_states[:-1] | unreadable_states[1:] | ~np.isfinite(rewards).all(axis=-1)

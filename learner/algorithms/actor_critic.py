@@ -55,15 +55,20 @@ class ActorCritic(Algorithm):
         )
 
     largest_ratio = 2.0  # Bounds π/μ, so that one action that was unlikely cannot dominate a minibatch.
+    has_critic = True
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__(spec, config)
         self.torso = networks.Torso(spec, config)
         # Apart, policy and values do not pull on each other. Convolutions and memory cost too much twice.
-        self.value_torso = self.torso if spec.has_images or config.memory else networks.Torso(spec, config)
+        self.value_torso, self._recalled = self.torso, config.memory_size if config.memory else 0
+        if spec.privileged or not (spec.has_images or config.memory):
+            # Actors keep only the policy's memory, so a critic that sees more borrows that.
+            forgetful = config.model_copy(update={"memory": None})
+            self.value_torso = networks.Torso(spec, forgetful, self._recalled, is_critic=True)
         self.policy = distributions.PolicyHead(spec, self.torso.width, self.settings.initial_log_std)
         self.baselines = normalisers.ValueHeads(
-            self.torso.width, self.heads.count, self.settings.normalize_values
+            self.value_torso.width, self.heads.count, self.settings.normalize_values
         )
         self.pixel_control = pixel_control.PixelControl(spec, self.torso.width, self.settings.pixel_control)
         layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
@@ -114,7 +119,7 @@ class ActorCritic(Algorithm):
         return Decision(actions, policy.log_prob(actions), memory)
 
     def value(self, inputs: encoders.Inputs, memory: tf.Tensor) -> tf.Tensor:
-        return self.baselines.values(self.value_torso.step(inputs, memory)[0])
+        return self._values(inputs, self.torso.step(inputs, memory)[0])
 
     def prepare(self, rollout: Rollout) -> tuple[Tensors, Tensors]:
         """Targets are `returns`, `advantages` and the `log_probs` of the policy before the update."""
@@ -158,16 +163,21 @@ class ActorCritic(Algorithm):
     def ends_update(self, statistics: Tensors) -> tf.Tensor | None:
         return None
 
+    def _values(self, inputs: encoders.Inputs, features: tf.Tensor) -> tf.Tensor:
+        """`features` are the policy's."""
+        if self.value_torso is not self.torso:
+            features = self.value_torso.present(
+                inputs, features[:, -self._recalled :] if self._recalled else None
+            )
+        return self.baselines.values(features)
+
     def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tensors]:
         """The log-probability and entropy of each step, the values of each state, and auxiliary losses."""
         steps, width = rollout.weights.shape
         inputs = self.preprocessor.inputs(rollout.states)
         features = self.torso.unroll(inputs, rollout)
-        value_features = (
-            features if self.value_torso is self.torso else self.value_torso.unroll(inputs, rollout)
-        )
         policy = self.policy.distribution(features[: steps * width], rollout.masks[:steps])
         log_probs = networks.over_time(policy.log_prob(rollout.actions), rollout)
         entropy = networks.over_time(tf.broadcast_to(policy.entropy(), [steps * width]), rollout)
-        values = networks.over_time(self.baselines.values(value_features), rollout)
+        values = networks.over_time(self._values(inputs, features), rollout)
         return log_probs, entropy, values, self.pixel_control.terms(inputs, features, rollout)

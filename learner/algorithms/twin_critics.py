@@ -27,7 +27,7 @@ class TwinCritics(Algorithm):
 
     actions = BOUNDED_BOX
     takes_memory = False
-    has_target = True
+    has_critic = has_target = True
     presets = [
         ASYNCHRONOUS,
         always.use(num_envs=16, unroll_length=4, hidden=[128, 128], activation="relu", layer_norm=True),
@@ -46,7 +46,10 @@ class TwinCritics(Algorithm):
         width, size = self.torso.width, spec.continuous_size
         self.head = networks.dense(width, self.outputs_per_dimension * size, gain=0.01)
         self.critics = [
-            (networks.Torso(spec, config, size, self.settings.layer_norm), networks.dense(width, 1, gain=0.1))
+            (
+                networks.Torso(spec, config, size, self.settings.layer_norm, is_critic=True),
+                networks.dense(width, 1, gain=0.1),
+            )
             for _ in range(2)
         ]
         self.optimisers = {

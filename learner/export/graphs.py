@@ -49,7 +49,8 @@ class Graphs:
                 )
                 != 0
             )
-        decision = algorithm.act(algorithm.preprocessor.inputs(states), memory, masks, noise, epsilon)
+        seen = [None if index in algorithm.spec.privileged else state for index, state in enumerate(states)]
+        decision = algorithm.act(algorithm.preprocessor.inputs(seen), memory, masks, noise, epsilon)
         contract.check_decision(algorithm, decision)
         env_actions = list(map(to_env_action, algorithm.spec.actions, decision.actions))
         return ActingOutputs(decision.actions, env_actions, decision.log_probs, decision.memory).flat()

@@ -20,13 +20,15 @@ ONNX_OPSET = 17
 LACKS_OPERATION = "lacks an operation of this network; --format savedmodel has them all."
 
 
-def write(learner: Learner, vector: np.ndarray, format: str, out: Path, mask: bool = True) -> str:
+def write(
+    learner: Learner, vector: np.ndarray, format: str, out: Path, mask: bool = True, seat: int = 0
+) -> str:
     """Returns the model's inputs and outputs, in words. It leaves nothing at `out` unless it is whole."""
     if format not in WRITERS:
         raise UsageError(f"Unknown format {format!r}.{suggest(format, WRITERS)} Known: {', '.join(WRITERS)}.")
     if out.exists():
         raise UsageError(f"{out} exists. Remove it, or choose another --out.")
-    function = _greedy_policy(learner, vector, mask)
+    function = _greedy_policy(learner, vector, mask, seat)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
@@ -39,11 +41,11 @@ def write(learner: Learner, vector: np.ndarray, format: str, out: Path, mask: bo
     return "\n".join([f"Wrote {out}", *_listed("input ", inputs), *_listed("output", outputs)])
 
 
-def _greedy_policy(learner: Learner, vector: np.ndarray, mask: bool) -> Any:
+def _greedy_policy(learner: Learner, vector: np.ndarray, mask: bool, seat: int) -> Any:
     """The acting graph with its weights as constants, and without noise."""
     spec, layout, memory_size = learner.spec, learner.layout, learner.algorithm.memory_size
     graphs, vectors = Graphs(learner.algorithm, layout), layout.split(vector)
-    observations, actions = _names("observation", spec.observations), _names("action", spec.actions)
+    observations, actions = _names("observation", spec.deployed.observations), _names("action", spec.actions)
 
     signature = [tf.TensorSpec((None, *leaf.shape), leaf.dtype, name) for name, leaf in observations.items()]
     if mask and spec.mask_size:
@@ -57,9 +59,10 @@ def _greedy_policy(learner: Learner, vector: np.ndarray, mask: bool) -> Any:
         def zeros(size: int) -> tf.Tensor:
             return tf.zeros([tf.shape(tensors[0])[0], size])
 
+        seats = tf.fill(tf.shape(tensors[0])[:1], seat) if spec.seats > 1 else None
         with layout.using(tf.nest.map_structure(tf.constant, vectors)):
             flat = graphs.act(
-                *tensors[: len(observations)],
+                *spec.completed(tensors[: len(observations)], seats, None),
                 given["memory"] if memory_size else zeros(0),
                 given["action_mask"] if "action_mask" in given else zeros(spec.mask_size) < 1,
                 zeros(spec.mask_size + spec.continuous_size),

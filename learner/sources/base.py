@@ -11,23 +11,22 @@ from greenroom.learner.sources.replay_segments import Increment, Segment
 
 
 class Batch(NamedTuple):
-    arrivals: Sequence[
-        Fragment
-    ]  # The experience that is new with this batch, and counts as the run's progress.
-    rollout: Rollout | None  # None while there is too little to train on.
+    rollout: Rollout
     importance: np.ndarray | None = None  # [B], for unrolls that were drawn by priority
 
 
 class Source(abc.ABC):
-    description = ""  # For the line that a run starts with.
+    """Feeds one policy."""
+
+    stored_bytes = stored_steps = 0
 
     @abc.abstractmethod
-    def next_batch(self, version: int) -> Batch | None:
-        """None until more has arrived."""
+    def next_batch(self, fragments: Sequence[Fragment], version: int) -> Batch | None:
+        """Takes the experience that is new. Returns None while there is too little to train on."""
 
-    def stage(self, fragment: Fragment) -> Fragment:
-        """Readies a fragment on its arrival. It may be called during an update."""
-        return fragment
+    def stage(self, rollout: Rollout) -> Rollout:
+        """Readies a rollout on its arrival. It may be called during an update."""
+        return rollout
 
     def finish_batch(self, errors: np.ndarray | None) -> None:
         """Takes the size of each unroll's error, unless the update was left out."""
@@ -39,6 +38,3 @@ class Source(abc.ABC):
     def restore(self, segment: Segment) -> bool:
         """Returns whether it could use what was saved."""
         return False
-
-    def metrics(self) -> dict[str, float]:
-        return {}

@@ -1,18 +1,19 @@
 """Batches of the rollouts that the actors have just made."""
 
-from greenroom.core.rollout import Fragment
+from collections.abc import Sequence
+
+from greenroom.core.rollout import Fragment, Rollout
 from greenroom.learner.learner import Learner
 from greenroom.learner.sources.base import Batch, Source
-from greenroom.learner.sources.intake import Intake
 
 
 class FreshRollouts(Source):
-    def __init__(self, intake: Intake, learner: Learner) -> None:
-        self._intake, self._learner = intake, learner
+    def __init__(self, learner: Learner, policy: int) -> None:
+        self._learner, self._policy = learner, policy
 
-    def next_batch(self, version: int) -> Batch | None:
-        fragments = self._intake.take_batch()
-        return Batch(fragments, self._learner.join([one.rollout for one in fragments])) if fragments else None
+    def next_batch(self, fragments: Sequence[Fragment], version: int) -> Batch | None:
+        rollout = self._learner.join([fragment.rollouts[self._policy] for fragment in fragments])
+        return Batch(rollout) if rollout.weights.any() else None  # Its agents may have had no turn.
 
-    def stage(self, fragment: Fragment) -> Fragment:
-        return fragment._replace(rollout=self._learner.stage(fragment.rollout))
+    def stage(self, rollout: Rollout) -> Rollout:
+        return self._learner.stage(rollout)

@@ -9,8 +9,6 @@ import dataclasses
 import itertools
 import math
 
-import numpy as np
-
 from greenroom.core.config import Config
 from greenroom.core.messages import SampleRequest
 from greenroom.core.rollout import Fragment
@@ -132,7 +130,7 @@ class Async(Intake):
 
 
 def _steps(fragment: Fragment) -> int:
-    return int(np.count_nonzero(fragment.rollout.weights))
+    return int(fragment.steps.sum())
 
 
 def start(config: Config) -> Intake:

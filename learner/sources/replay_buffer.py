@@ -60,8 +60,8 @@ class ReplayBuffer:
     def size(self) -> int:
         return min(self._inserted_steps, self._config.replay_size)
 
-    def add(self, fragment: Fragment) -> None:
-        rollout = fragment.rollout
+    def add(self, fragment: Fragment, policy: int = 0) -> None:
+        rollout = fragment.rollouts[policy]
         number, previous = self._newest.get(fragment.actor, (None, np.zeros(0, np.int64)))
         is_alive = previous.size and previous[0] >= self._written + previous.size - self._capacity
         if not (self._depth or self._burns_in):

@@ -36,3 +36,33 @@ def nested() -> gymnasium.Env:
 
 def idle(run: object) -> None:
     """A callback that does nothing, to time having one."""
+
+
+class Crowd:
+    """A parallel game that costs little: each agent is paid for naming the sign of its first number."""
+
+    def __init__(self, agents: int = 2) -> None:
+        self.possible_agents = [f"agent_{number}" for number in range(agents)]
+        self._spaces = gymnasium.spaces.Box(-1, 1, (8,)), gymnasium.spaces.Discrete(2)
+
+    def observation_space(self, agent: str) -> gymnasium.Space:
+        return self._spaces[0]
+
+    def action_space(self, agent: str) -> gymnasium.Space:
+        return self._spaces[1]
+
+    def reset(self, seed: int | None = None, options: None = None) -> tuple[dict, dict]:
+        self._random = self._random if seed is None else np.random.default_rng(seed)
+        self.agents, self._time = self.possible_agents, 0
+        return self._observe(), {}
+
+    def step(self, actions: dict[str, int]) -> tuple[dict, ...]:
+        self._time += 1
+        rewards = {agent: float(action == (self._seen[agent][0] > 0)) for agent, action in actions.items()}
+        self.agents = self.agents if self._time < 100 else []
+        return self._observe(), rewards, {}, dict.fromkeys(actions, not self.agents), {}
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        numbers = self._random.random((len(self.possible_agents), 8), np.float32) - 0.5
+        self._seen = dict(zip(self.possible_agents, numbers, strict=True))
+        return self._seen

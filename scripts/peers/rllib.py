@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pkgutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import envpool
 import gymnasium
 import numpy as np
 from measuring import Stopwatch
+from pettingzoo.utils import BaseWrapper
 
 RUNNERS = 2
 
@@ -45,6 +47,47 @@ class Pool(gymnasium.vector.VectorEnv):
         return self.arranged(observations), *results, {}
 
 
+class FlatBoards(BaseWrapper):
+    """RLlib's default network takes no Dict. It has no masks, so an illegal move becomes a legal one."""
+
+    def observation_space(self, agent: str) -> gymnasium.Space:
+        size = gymnasium.spaces.flatdim(self.env.observation_space(agent))
+        return gymnasium.spaces.Box(0, 1, (size,))
+
+    def observe(self, agent: str) -> np.ndarray:
+        seen = self.env.observe(agent)
+        self.legal = seen["action_mask"] if agent == self.agent_selection else self.legal
+        return np.concatenate([seen["observation"], seen["action_mask"]], None, dtype=np.float32)
+
+    def step(self, action: int | None) -> None:
+        self.env.step(action if action is None or self.legal[action] else int(self.legal.argmax()))
+
+
+def for_a_game(config: Any, workload: dict[str, Any]) -> Any:
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv, PettingZooEnv
+    from ray.tune import register_env
+
+    make = pkgutil.resolve_name(workload["env"])
+    takes_turns, agents = hasattr(make(), "agent_iter"), len(make().possible_agents)
+    register_env(
+        "game", lambda _: PettingZooEnv(FlatBoards(make())) if takes_turns else ParallelPettingZooEnv(make())
+    )
+    config.environment("game", disable_env_checking=True)
+    config.multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+    games, rounds = workload["num_envs"], workload["unroll_length"]
+    config.env_runners(num_envs_per_env_runner=games // RUNNERS, gym_env_vectorize_mode="sync")
+    config.training(
+        train_batch_size_per_learner=games * rounds * (agents if takes_turns else 1),
+        minibatch_size=games * rounds * agents // workload["minibatches"],
+        num_epochs=workload["epochs"],
+    )
+    model = DefaultModelConfig(
+        fcnet_hiddens=workload["hidden"], fcnet_activation="relu", vf_share_layers=False
+    )
+    return config.rl_module(model_config=model)
+
+
 def configured(algo: str, workload: dict[str, Any]) -> Any:
     from ray.rllib.algorithms import APPOConfig, PPOConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -55,6 +98,8 @@ def configured(algo: str, workload: dict[str, Any]) -> Any:
     config.fault_tolerance(restart_failed_env_runners=False)  # Or it would hide an error, and wait.
     if algo == "appo":  # Its buffer may drop batches, so its sampled steps flatter it.
         config.training(circular_buffer_iterations_per_batch=1).reporting(min_time_s_per_iteration=1)
+    if ":" in workload["env"]:
+        return for_a_game(config, workload)
     if workload["env"] == "CartPole-v1":  # Gymnasium's own is twice as fast as EnvPool's.
         config.environment(workload["env"])
     else:

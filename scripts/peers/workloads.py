@@ -30,7 +30,7 @@ SUITE_PACKAGES = ["gymnasium[mujoco]", "minatar", "minigrid", "popgym"]
 COMMON = ["torch==2.13.0", "envpool", "psutil"]
 BASELINES, RLLIB = (
     [*COMMON, "stable-baselines3==2.9.*", "sbx-rl==0.28.*", "optuna", *SUITE_PACKAGES],
-    [*COMMON, "ray[rllib]==2.61.*", "mujoco", "imageio"],
+    [*COMMON, "ray[rllib]==2.61.*", "mujoco", "imageio", "pettingzoo", "mpe2"],
 )
 PEERS = {
     "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
@@ -84,6 +84,7 @@ PONG_DQN = {
     "replay_size": 10**6,
     "replay_start": 256,
 }
+GAME = {"num_envs": 64, "unroll_length": 32, "epochs": 4, "minibatches": 8, "hidden": [128, 128]}
 
 WORKLOADS = {
     "W1": Workload("PPO CartPole", CARTPOLE, WITH_PPO, ("--no-dashboard", "--callbacks python_envs:idle")),
@@ -107,5 +108,18 @@ WORKLOADS = {
         SB,
     ),
     "X7": Workload("DQN Pong, with room for a million frames", PONG_DQN, ("SB3",), torch_threads=2),
+    "G1": Workload("PPO simple_spread", GAME | {"env": "mpe2.simple_spread_v4:parallel_env"}, ("RLlib PPO",)),
+    "G2": Workload(
+        "PPO Connect Four",
+        GAME | {"env": "pettingzoo.classic.connect_four_v3:env"},
+        ("RLlib PPO",),
+        ("--self-play",),
+    ),
+    "G3": Workload(
+        "A cheap game of 2 agents",
+        {"env": "python_envs:Crowd"},
+        (),
+        ("--env-kwargs '{agents: 20}'", "--env-kwargs '{agents: 200}'"),
+    ),
 }
 HEADLINE = [name for name in WORKLOADS if name.startswith("W")]

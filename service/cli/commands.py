@@ -127,7 +127,9 @@ def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
         "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
     )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
-    add_settings(evaluate, {name: fields[name] for name in ("seed", "env", "env_kwargs", "wrappers")})
+    add_settings(
+        evaluate, {name: fields[name] for name in ("seed", "env", "env_kwargs", "wrappers", "opponents")}
+    )
 
     plot = command(
         "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
@@ -149,6 +151,7 @@ def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
     export = command("export", _export, "Write a run's policy as a model that needs no Greenroom.")
     export.add_argument("--format", required=True, choices=("savedmodel", "litert", "onnx"))
     export.add_argument("--out", required=True, metavar="PATH", help="The new file or folder.")
+    export.add_argument("--agent", metavar="NAME", help="In a game, the agent whose policy it is.")
     export.add_argument("--best", action="store_true", help=BEST_HELP)
     export.add_argument(
         "--no-mask", action="store_false", dest="mask", help="Leave out the input action_mask: all is legal."
@@ -220,7 +223,9 @@ def _evaluate(as_json: bool = False, **options: Any) -> None:
             "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
             "in {episodes} episode(s), of {episode_length:.0f} steps on average.".format(**result)
         )
-        for key, mean in result["episode_info"].items():
+        if "wins" in result:
+            print("Won {wins}, drew {draws} and lost {losses}.".format(**result))
+        for key, mean in [*result.get("return_by_agent", {}).items(), *result["episode_info"].items()]:
             print(f"  {key}: {mean:.5g}")
         if "video" in options:
             print(f"Wrote {options['video']}")

@@ -26,7 +26,7 @@ def add_to(command: Callable[..., argparse.ArgumentParser]) -> None:
         "--tls-certificate", metavar="FILE", help=Common.model_fields["tls_certificate"].description
     )
     serve.add_argument("--tls-key", metavar="FILE", help=Common.model_fields["tls_key"].description)
-
+    serve.add_argument("--agent", metavar="NAME", help="In a game, the agent for calls that name none.")
     serve.add_argument("--best", action="store_true", help=BEST_HELP)
 
 

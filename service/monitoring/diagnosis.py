@@ -37,6 +37,11 @@ class Diagnosis:
         first, last = evidence.first_returns, evidence.last_returns
         if not evidence.has_seen_reward:
             heading, findings = "No reward was ever seen.", [self._exploring(config)]
+        elif evidence.is_blind:
+            advice = (
+                "The agents only win from each other, so their mean return shows nothing. Try --self-play."
+            )
+            return None if config.self_play or len(first) < FEWEST_EPISODES else advice
         elif config.init_from or len(first) < FEWEST_EPISODES or _has_risen(first, last):
             return None
         else:

@@ -69,6 +69,8 @@ class Display:
     def progress(self, record: dict[str, Any]) -> None:
         pace = f"{record['steps_per_second']:,.0f}/s"
         status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
+        if record.get("rating") is not None:
+            status += f", {_rating_text(record)}"
         if "eval_return" in record:
             status += f", evaluation {record['eval_return']:.5g}"
         if (
@@ -95,6 +97,8 @@ class Display:
             f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
             f"{time.monotonic() - self._began:.1f} s. {score}."
         )
+        if record.get("rating") is not None:
+            self._console.print(f"In self-play: {_rating_text(record)}.")
         if "eval_return" in record:
             self._console.print(
                 f"The last evaluation gave {record['eval_return']:.5g} ± {record['eval_return_std']:.3g}."
@@ -123,6 +127,11 @@ def _limit(seconds: dict[str, float], config: Config) -> str | None:
         return f"The actors were the limit {work}. {remedy}."
     lower = "--replay-ratio" if config.replay_size else "--epochs" if config.epochs > 1 else "--hidden"
     return f"The learner was the limit {work}. Lower {lower}, or use a GPU."
+
+
+def _rating_text(record: dict[str, Any]) -> str:
+    rates = (f"wins {rate:.0%} against {against}" for against, rate in record["win_rate"].items())
+    return ", ".join([f"rating {record['rating']:.0f}", *rates]).replace("against pool", "against the pool")
 
 
 def return_text(record: dict[str, Any]) -> str:

@@ -18,6 +18,10 @@ class LiveRun:
     def show(self, record: dict[str, Any], is_newest: bool = True) -> None:
         """An older line, which a slow callback has held, adds only what the newer ones lack."""
         if is_newest:
+            if earlier := self.record.get("by_policy"):  # A line without an update has only their returns.
+                record = record | {
+                    "by_policy": {name: earlier[name] | record["by_policy"][name] for name in earlier}
+                }
             self.record, self.recorded_at = self.record | record, time.monotonic()
         else:
             self.record = self.record | {

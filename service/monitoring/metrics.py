@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import prometheus_client
+import tree
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -31,13 +32,10 @@ class Exporter(Collector):
         record["statistic"] = flattened({key: record[key] for key in record.keys() - {"time_s", *FAMILIES}})
         for key, family in FAMILIES.items():
             kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily
-            metric = kind(f"greenroom_{key}", family.help, labels=["run", *filter(None, [family.label])])
-            value = record.get(key)
-            if family.label:
-                for label, entry in (value or {}).items():
-                    metric.add_metric([self._run_name, label], entry)
-            elif value is not None:
-                metric.add_metric([self._run_name], value)
+            metric = kind(f"greenroom_{key}", family.help, labels=["run", *family.labels.split()])
+            for labels, value in tree.flatten_with_path(record.get(key)):
+                if value is not None:
+                    metric.add_metric([self._run_name, *labels], value)
             yield metric
 
 

@@ -65,8 +65,8 @@ def _curves(folder: RunFolder) -> dict[str, Curve]:
     for record in folder.metrics:
         for name, value in flattened(record).items():
             if (
-                name in ("return_mean", "eval_return")
-                or name.startswith(("loss/", "episode_info/", "eval_episode_info/"))
+                name in ("return_mean", "eval_return", "rating")
+                or name.startswith(("loss/", "win_rate/", "episode_info/", "eval_episode_info/"))
             ) and isinstance(value, int | float):
                 last[name] = (
                     record.get(

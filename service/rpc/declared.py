@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, suggest
+from greenroom.core.games import GameSpec
 from greenroom.core.spaces import from_json
 from greenroom.core.spec import Spec
 
@@ -21,18 +22,28 @@ KEYS = {
     "Dict": ("spaces",),
     "Tuple": ("spaces",),
 }
+ROLES = ("observation_space", "action_space")
 EXAMPLE = "--observation-space '{type: Box, shape: [4]}' --action-space '{type: Discrete, n: 2}'"
 
 
 def declared_spec(config: Config) -> Spec:
-    if not (config.observation_space and config.action_space):
-        raise UsageError(f"A run without --env needs its spaces, as in {EXAMPLE}.")
-    return Spec(
-        _space(config.observation_space, "observation_space"),
-        _space(config.action_space, "action_space"),
-        config.ignore_keys,
-        config.reward_keys or ("reward",),
-    )
+    components, usual = config.reward_keys or ("reward",), {role: getattr(config, role) for role in ROLES}
+    if not config.agents:
+        return Spec(*_spaces(usual, ""), config.ignore_keys, components, critic_keys=config.critic_keys)
+    for name, own in config.agents.items():
+        if not isinstance(own, Mapping | None) or set(own or ()) - set(ROLES):
+            raise UsageError(f"agents: {name!r} can only have an {' and an '.join(ROLES)}.")
+    own_spaces = {
+        str(name): _spaces(usual | dict(own or {}), f"{name}'s ") for name, own in config.agents.items()
+    }
+    return GameSpec.of(own_spaces, components, config)
+
+
+def _spaces(described: Mapping[str, Any], whose: str) -> tuple[Space, Space]:
+    if not all(described.values()):
+        raise UsageError(f"A run without --env needs {whose or 'its '}spaces, as in {EXAMPLE}.")
+    observation_space, action_space = (_space(described[role], whose + role) for role in ROLES)
+    return observation_space, action_space
 
 
 def _space(description: Any, where: str) -> Space:

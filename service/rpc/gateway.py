@@ -10,6 +10,7 @@ from greenroom.job import Job
 from greenroom.rpc import server
 from greenroom.rpc.access import Access
 from greenroom.rpc.exchange import Exchange
+from greenroom.rpc.games import Games
 from greenroom.rpc.remote_actors import Actors
 from greenroom.rpc.simulators import Simulators
 
@@ -20,11 +21,12 @@ class Gateway:
         _, self._random = streams(job.config.seed, spawn_key, index, width=0)
         self._server: server.Server | None = None
 
-    def load(self, graph: Graph, example: Example) -> str:
+    def load(self, graphs: Sequence[Graph], examples: Sequence[Example]) -> str:
         """Starts to listen, and returns the address."""
-        runtime.start(graph).verify(example)
-        self._exchange = Exchange(self._job.spec, self._job.config, graph, self._pool)
-        services = [Simulators(self._exchange, self._random), Actors(self._exchange)]
+        runtime.verify(graphs, examples)
+        exchange = self._exchange = Exchange(self._job.spec, self._job.config, graphs, self._pool)
+        games = Games(exchange, self._random, self._job.opponents)
+        services = [Simulators(exchange, self._random), games, Actors(exchange)]
         self._server = server.Server(services, Access.of(self._job.config))
         return self._server.address
 

@@ -45,6 +45,7 @@ class Actors(Service):
 
     async def WatchWeights(self, request: pb.WatchWeightsRequest) -> AsyncIterator[pb.Weights]:
         pool, sent = self._exchange.pool, None
+        self._check_single_agent()
 
         def has_newer() -> bool:
             return pool.version != sent
@@ -60,14 +61,17 @@ class Actors(Service):
             raise UsageError("version is missing.")
         if not exchange.has_weights or request.version > exchange.pool.version:
             raise UnknownVersion(f"version is {request.version}, which this run has not published.")
-        unroll = Unroll(self._rollout(request), request.version, self._episodes(request))
+        rollout = self._rollout(request)
+        unroll = Unroll(
+            [rollout], np.count_nonzero(rollout.weights, axis=0), request.version, self._episodes(request)
+        )
         await exchange.room()  # So that memory stays flat, even if a client does not wait for its replies.
         is_fresh = exchange.pool.add(unroll)
         await exchange.room()  # So that the next rollout starts from weights that will still be fresh.
         return pb.PushReply(stale=not is_fresh, version=exchange.pool.version)
 
     def _newest(self) -> pb.Weights:
-        version, vector, epsilon, _ = self._exchange.policy.weights
+        version, vector, epsilon, *_ = self._exchange.weights
         if self._published is None or self._published.version != version:
             self._published = pb.Weights(version=version, epsilon=epsilon)
             graph = self._exchange.graph
@@ -76,7 +80,7 @@ class Actors(Service):
         return self._published
 
     def _rollout(self, request: pb.Rollout) -> Rollout:
-        spec, config, memory_size = self._spec, self._exchange.config, self._exchange.graph.memory_size
+        spec, config, memory_size = self._wire.spec, self._exchange.config, self._exchange.graph.memory_size
         states = self._wire.states(request, "states", (config.unroll_length + 1, None))
         steps, width = shape = (config.unroll_length, states[0].shape[1])
         weights, discounts = _flags(request, "weights", shape), _flags(request, "discounts", shape)

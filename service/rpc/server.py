@@ -109,6 +109,16 @@ class Server:
         raise UsageError(f"Cannot listen on {address}: the port is in use, or the host is not this machine.")
 
 
+async def in_order(requests: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """For a stream whose requests count their steps."""
+    expected = 0
+    async for request in requests:
+        if request.step != expected:
+            raise OutOfOrder(f"step is {request.step}, but the stream's next is {expected}.")
+        expected += 1
+        yield request
+
+
 def loop() -> asyncio.AbstractEventLoop:
     """The process's only one, since gRPC's poller does not share itself well among several."""
     return _loop_of(os.getpid())

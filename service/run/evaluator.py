@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,8 +20,8 @@ LAST_SECONDS, LONGEST_BESIDE_TRAINING = 10.0, 10
 
 
 class Evaluator:
-    def __init__(self, job: Job, graph: Graph) -> None:
-        self._job, self._graph = job, graph
+    def __init__(self, job: Job, graphs: Sequence[Graph]) -> None:
+        self._job, self._graphs = job, graphs
         self._evaluation: Evaluation | None = None
 
     def play(self, weights: Weights, longest_episode: float) -> dict[str, Any] | None:
@@ -29,7 +29,7 @@ class Evaluator:
         config, recipe = self._job.config.for_evaluation(), self._job.recipe
         assert recipe
         self._evaluation = self._evaluation or Evaluation(
-            recipe, config, self._graph, config.eval_episodes, first_env=config.num_envs
+            recipe, config, self._graphs, config.eval_episodes, None, config.num_envs, self._job.opponents
         )
         scores = self._evaluation.play(weights, seconds=SECONDS_IN_A_TURN, longest_episode=longest_episode)
         if scores:

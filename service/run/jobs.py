@@ -11,6 +11,7 @@ from greenroom.actors.envs.registry import Recipe
 from greenroom.core import keywords, limits, own_code
 from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError
+from greenroom.core.games import by_policy
 from greenroom.core.heads import Heads
 from greenroom.core.spec import Spec
 from greenroom.job import Job
@@ -20,12 +21,14 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.sources.replay_buffer import ReplayBuffer
 from greenroom.placement import surroundings
 from greenroom.rpc.declared import declared_spec
-from greenroom.run import resolving, trust
+from greenroom.run import opponents, resolving, trust
 from greenroom.storage.run_folder import RunFolder
 
-TASK = ("env_kwargs", "wrappers", "reward_weights")  # Under other values, a return means something else.
+RIVALS = ("opponents", "self_play")
+# Under other values, a return means something else.
+TASK = ("env_kwargs", "wrappers", "reward_weights", *RIVALS)
 OBJECTIVE = ("discount", "clip_rewards", "pixel_control")
-SPACES = ("observation_space", "action_space")
+SPACES = ("observation_space", "action_space", "agents")
 
 
 class Origin(NamedTuple):
@@ -78,32 +81,27 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
     changes = edited | given
     if "env_kwargs" in given:
         changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
-    config = restored(checkpoint, resolving.evaluation_defaults(given) | changes)
+    config = resolving.restored(checkpoint.config, resolving.evaluation_defaults(given) | changes)
     _check_unchanged({"env": None, "algo": None}, config, checkpoint, "on resume")
     recipe, spec = find_environment(config)
     _check_same_network(config, spec, checkpoint, "on resume")
     before, after = checked(Config, checkpoint.config).to_dict("json"), config.to_dict("json")
     resolving.check(config, spec, [name for name in changes if before.get(name) != after.get(name)])
+    before = Common().model_dump(mode="json") | before  # It may be from before a setting.
     if any(
         own_code.without_addresses(before[name]) != own_code.without_addresses(after[name]) for name in TASK
     ):
         checkpoint = checkpoint._replace(
             progress=checkpoint.progress
-            | {"window": [], "infos": [], "best_return": None, "first_returns": None},
-            learner={name: array for name, array in checkpoint.learner.items() if name != "reward_scale"},
+            | {"window": [], "infos": [], "best_return": None, "first_returns": None, "standings": None},
+            learner={
+                name: array for name, array in checkpoint.learner.items() if not name.endswith("reward_scale")
+            },
         )
     if any(before.get(name, default) != after[name] for name, default in _judging(config).items()):
         checkpoint = checkpoint._replace(progress=checkpoint.progress | {"best_return": None})
     _check_evaluation(recipe, config, spec)
     return _checked(Job(config, spec, recipe)), checkpoint
-
-
-def restored(checkpoint: Checkpoint, changes: Mapping[str, Any]) -> Config:
-    """Format 1 lists the settings of every algorithm, so those of others are left out."""
-    fields = resolving.fields_of(resolving.algorithm_of({**checkpoint.config, **changes}))
-    return resolving.validate(
-        {name: value for name, value in checkpoint.config.items() if name in fields} | dict(changes)
-    )
 
 
 def callbacks(config: Config) -> list[Any]:
@@ -124,9 +122,11 @@ def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
 
 
 def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
-    for part, description in spec.to_json().items():
-        if description != checkpoint.spec.get(part):
-            raise UsageError(f"The environment's {part} is not the one that the run was trained with.")
+    described = spec.to_json()
+    for part in {**described, **checkpoint.spec}:
+        if part != "opponents" and described.get(part) != checkpoint.spec.get(part):
+            verb = "are not those" if part.endswith("s") else "is not the one"
+            raise UsageError(f"The environment's {part} {verb} that the run was trained with.")
 
 
 def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe | None, Spec]:
@@ -137,7 +137,8 @@ def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe |
         _check_evaluation(recipe, config, spec)
         return recipe, spec
     spec = declared_spec(config)
-    limits.check_spaces(spec)
+    for own in spec.policies.values():
+        limits.check_spaces(own)
     spec.check_exact()
     return None, spec
 
@@ -145,11 +146,16 @@ def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe |
 def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a run takes from the one that it starts from: the network, the task and the objective."""
     earlier = checked(Config, source.config)
-    trust.check(earlier, {*trust.ENVIRONMENT, *trust.NETWORK} - given.keys())
+    trust.check(
+        earlier,
+        {*trust.ENVIRONMENT, *trust.NETWORK, *(() if given.keys() & RIVALS else RIVALS)} - given.keys(),
+    )
     values = earlier.to_dict()
     algorithm = resolving.algorithm_of(values | dict(given))
     network = _network_defaults(algorithm)
     values, names = network | values, {"env", "algo", *TASK, *OBJECTIVE, *network}
+    if given.keys() & RIVALS:  # The one stands in for the other.
+        names -= set(RIVALS)
     env = checked(Common, {"env": given.get("env", earlier.env)}).env
     if not env:
         names = names - {"env_kwargs", "wrappers"} | set(SPACES)
@@ -174,9 +180,10 @@ def _check_evaluation(recipe: Recipe | None, config: Config, spec: Spec) -> None
             other = probe.describe(recipe, config.for_evaluation())
         except UsageError as error:
             raise UsageError(f"eval_env_kwargs: {error}") from None
-        if [leaf.shape for leaf in other.observations] != [
-            leaf.shape for leaf in spec.observations
-        ] or other.action_space != spec.action_space:
+        if [leaf.shape for leaf in other.observations] != [leaf.shape for leaf in spec.observations] or (
+            other.action_space,
+            other.agents,
+        ) != (spec.action_space, spec.agents):
             raise UsageError("eval_env_kwargs give the environment other spaces than those of training.")
 
 
@@ -212,8 +219,11 @@ def _checked(job: Job) -> Job:
     callbacks(config)
     if config.replay_size and not config.address:  # On a cluster, only the learner knows its memory.
         ReplayBuffer(job.spec, config)
-    batching = algorithms.find(config.algo).batching(config)
-    job = job._replace(learner_threads=tensorflow_setup.learner_threads(job.spec, config, batching))
+    batching = algorithms.find(config.algo).batching
+    threads = [
+        tensorflow_setup.learner_threads(*part, batching(part[1])) for part in by_policy(job.spec, config)
+    ]
+    job = job._replace(learner_threads=min(threads), opponents=opponents.load(job.spec, config.opponents))
     code = {}
     for setting in trust.NETWORK:
         if ":" in (name := getattr(config, setting) or ""):
@@ -222,6 +232,7 @@ def _checked(job: Job) -> Job:
     if config.serial:
         return job
     _pickled(job.recipe, "environment")
+    _pickled(job.opponents, "opponent")
     return job._replace(learner_code=_pickled(code, "algorithm or encoder")) if code else job
 
 

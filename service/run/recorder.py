@@ -31,7 +31,7 @@ class Recorder:
     ) -> None:
         self._config, self._folder, self._mirror, self._say = job.config, folder, mirror, say
         self._env_calls, self._began = job.env_calls, began
-        self._replay = ReplayKeeper(job.config, folder, say)
+        self._replay = ReplayKeeper(job.config, len(job.spec.policies), folder, say)
         self._told: set[str] = set()
         self._restarts = {"actor": 0, "server": 0, "learner": 0}
         self.has_begun = False

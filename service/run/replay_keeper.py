@@ -14,8 +14,9 @@ from greenroom.storage.run_folder import RunFolder
 class ReplayKeeper:
     """A run can do without its saved replay, so no fault of these files ends it."""
 
-    def __init__(self, config: Config, folder: RunFolder, say: Callable[[str], None]) -> None:
-        self._files, self._say = ReplayFiles(folder.replay, config), say
+    def __init__(self, config: Config, policies: int, folder: RunFolder, say: Callable[[str], None]) -> None:
+        self._files, self._say = ReplayFiles(folder.replay, config, policies), say
+        self._policies = range(policies)
         self._has_replay = bool(config.replay_size)
         self._saves = self._has_replay and config.save_replay
 
@@ -23,7 +24,9 @@ class ReplayKeeper:
         if not self._has_replay:
             return
         try:
-            taken, refused = self._files.load(lambda segment: workers.ask(Trainer.restore_replay, segment))
+            taken, refused = self._files.load(
+                lambda policy, segment: workers.ask(Trainer.restore_replay, policy, segment)
+            )
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from None
         if refused:
@@ -37,10 +40,11 @@ class ReplayKeeper:
     def save(self, workers: WorkerGroup) -> None:
         """Writes what is new since the last time."""
         try:
-            while self._saves and (increment := workers.ask(Trainer.replay_increment)):
-                self._files.append(increment)
-                if increment.is_last:
-                    break
+            for policy in self._policies if self._saves else ():
+                while increment := workers.ask(Trainer.replay_increment, policy):
+                    self._files.append(policy, increment)
+                    if increment.is_last:
+                        break
         except OSError as error:
             self._saves = False
             with contextlib.suppress(OSError):

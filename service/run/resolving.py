@@ -1,5 +1,6 @@
 """From what the user gave to a whole config: flags over the file, and the file over the presets."""
 
+import math
 import os
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from pydantic.fields import FieldInfo
 from greenroom.core import limits
 from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError, suggest
+from greenroom.core.games import GameSpec, by_policy
 from greenroom.core.heads import Heads
 from greenroom.core.presets import Default, Task
 from greenroom.core.spec import Spec
@@ -62,12 +64,21 @@ def validate(settings: Mapping[str, Any]) -> Config:
     return checked(Config, checked(Common, settings).to_dict() | own.to_dict())
 
 
+def restored(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
+    """From a checkpoint's config. Format 1 lists the settings of every algorithm, so others' are left out."""
+    fields = fields_of(algorithm_of({**saved, **changes}))
+    return validate({name: value for name, value in saved.items() if name in fields} | dict(changes))
+
+
 def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] | None = None) -> Config:
     """Fills in the presets, fits the sizes that the user left open to those given, and checks the whole."""
     chosen, given = given.keys(), {**(inherited or {}), **evaluation_defaults(given), **given}
     algorithm = algorithm_of(given)
     settings = preset(validate(given), spec, "steps" in given) | given
     config = validate(settings)
+    if spec.agents:
+        settings = settings | _for_a_game(config, spec) | given
+        config = validate(settings)
     if config.grpc_port is not None:
         # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
         given = {"mode": "async", "lag": 16, **({} if config.env else {"actors": 0}), **given}
@@ -111,12 +122,11 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
     if problem := _obstacle(algorithm, config, spec):
         able = [name for name, other in registry.BUILT_IN.items() if not _obstacle(other, config, spec)]
         raise UsageError(f"{config.algo} {problem}. These can serve this run: {', '.join(able)}.")
-    algorithm.check(config, spec)
+    for own_spec, own_config in by_policy(spec, config):
+        algorithm.check(own_config, own_spec)
     _check_all_are_used(algorithm, config, spec, chosen)
-
-    batching = algorithm.batching(config)
-    limits.check_sizes(config, spec, batching)
-    items = "num_envs" if batching.by_sequence else "num_envs × unroll_length"
+    for own_spec, own_config in by_policy(spec, config):
+        _check_batches(algorithm, own_config, own_spec, " × agents" * bool(spec.agents))
     problems = {
         "actors cannot be 0 unless grpc_port lets others in.": not config.actors and config.grpc_port is None,
         "actors must be 0 where there is no env.": config.actors and not config.env,
@@ -124,20 +134,38 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
         "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
         f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
         % max(config.actors, 1),
+        "preset is only for an algorithm of your own.": config.preset and config.algo in registry.BUILT_IN,
+        "self_play needs two agents that learn. Give fewer opponents, or --opponents '{}'.": (
+            config.self_play and isinstance(spec, GameSpec) and len(spec.sides) < 2
+        ),
+        "pool_share and random_share cannot add up to more than 1.": config.pool_share + config.random_share
+        > 1,
+    }
+    _refuse(problems)
+
+
+def _check_batches(algorithm: type[Algorithm], config: Config, spec: Spec, agents: str) -> None:
+    batching = algorithm.batching(config)
+    limits.check_sizes(config, spec, batching)
+    items = f"num_envs{agents}" if batching.by_sequence else f"num_envs{agents} × unroll_length"
+    problems: dict[str, object] = {
         f"{items} ({batching.items}) must be a multiple of minibatches ({config.minibatches}).": (
             batching.items % batching.minibatches
-        ),
-        "preset is only for an algorithm of your own.": config.preset and config.algo in registry.BUILT_IN,
+        )
     }
     if config.replay_size:
         depth = spec.observations[0].shape[0] if spec.stack_padding else 1
         problems |= {
-            f"replay_size must be at least {FEWEST_BATCHES_IN_REPLAY} × num_envs × unroll_length.": (
+            f"replay_size must be at least {FEWEST_BATCHES_IN_REPLAY} × num_envs{agents} × unroll_length.": (
                 config.replay_size < FEWEST_BATCHES_IN_REPLAY * config.num_envs * config.unroll_length
             ),
             "replay_start cannot be more than replay_size.": config.replay_start > config.replay_size,
             f"unroll_length must be at least the {depth} frames of a stack.": config.unroll_length < depth,
         }
+    _refuse(problems)
+
+
+def _refuse(problems: Mapping[str, object]) -> None:
     for problem, applies in problems.items():
         if applies:
             raise UsageError(problem)
@@ -170,7 +198,7 @@ def _check_all_are_used(
     for name, trait in traits.items():
         if trait.per_head:
             heads.for_each(name, values[name])
-        if trait.needs and not trait.needs.is_on(config, spec):
+        if trait.needs and not any(trait.needs.is_on(config, one) for one in (spec, *spec.policies.values())):
             unused[name] = trait.needs.feature
     # A config.yaml lists every setting, so what is as the defaults or the presets have it passes.
     if suspects := [name for name in unused if name in chosen]:
@@ -184,9 +212,21 @@ def _check_all_are_used(
 
 
 def _obstacle(algorithm: type[Algorithm], config: Config, spec: Spec) -> str | None:
-    if not algorithm.actions.includes(spec):
-        return f"needs {algorithm.actions.name} for its actions, not {spec.action_space}"
+    for policy, own in spec.policies.items():
+        if not algorithm.actions.includes(own):
+            whose = f", as the policy {policy!r} has" * bool(policy)
+            return f"needs {algorithm.actions.name} for its actions, not {own.action_space}{whose}"
+        if own.privileged and not algorithm.has_critic:
+            return "acts on its values, so they cannot see more than the policy does"
     return "has no memory" if config.memory and not algorithm.takes_memory else None
+
+
+def _for_a_game(config: Config, spec: Spec) -> dict[str, Any]:
+    """The presets count the columns of a batch, and each game fills one for each agent."""
+    columns = config.num_envs / sum(map(spec.columns, spec.policies))
+    fitted: dict[str, Any] = {"num_envs": max(2 ** math.ceil(math.log2(columns)), 2)}
+    # An agent's unroll may end in padding, so the next does not go on from it.
+    return fitted | ({"burn_in": False} if config.replay_size and config.memory else {})
 
 
 def _largest_divisor(number: int, at_most: int) -> int:
@@ -200,4 +240,5 @@ def _actors_for_this_machine(config: Config, spec: Spec) -> int:
     if spec.steps_wait:
         return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
     # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
-    return min(cores - spec.has_images, config.num_envs // FEWEST_ENVS_PER_ACTOR)
+    columns = config.num_envs * max(len(spec.agents), 1)
+    return min(cores - spec.has_images, columns // FEWEST_ENVS_PER_ACTOR)

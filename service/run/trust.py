@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenroom.core import keywords, own_code
-from greenroom.core.config import Config
+from greenroom.core.config import Config, is_function
 from greenroom.core.errors import UsageError
 from greenroom.learner import checkpoints, tensorflow_setup
 
 ENVIRONMENT, NETWORK = ("env", "wrappers"), ("algo", "encoder")
-ALL = {*ENVIRONMENT, *NETWORK, "callbacks"}
+ALL = {*ENVIRONMENT, *NETWORK, "callbacks", "opponents"}
 BASES = {
     "env": ("gymnasium", "Env"),
     "wrappers": ("gymnasium", "Wrapper"),
@@ -84,6 +84,7 @@ def _calls(config: Config) -> Iterator[Call]:
     )
     calls += [Call("wrappers", *call) for call in config.wrapper_calls]
     calls += [Call("callbacks", name, {}) for name in config.callbacks]
+    calls += [Call("opponents", name, {}) for name in config.opponents.values() if is_function(name)]
     calls += [Call(setting, getattr(config, setting) or "", {}) for setting in NETWORK]
     # Without a colon, env is a registered id and algo a built-in one; the others would still be looked up.
     return (call for call in calls if ":" in call.name or (call.name and call.setting not in ("env", "algo")))

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Concatenate, Literal, Protocol
 
@@ -39,7 +39,7 @@ class Closable(Protocol):
 class Sampler(Closable, Protocol):
     """An actor, or the gateway."""
 
-    def load(self, graph: Graph, example: Example) -> str | None: ...
+    def load(self, graphs: Sequence[Graph], examples: Sequence[Example]) -> str | None: ...
 
     def sample(self, weights: Weights, generation: int, step_limit: float) -> None: ...
 
@@ -96,7 +96,7 @@ class WorkerGroup:
             raise RunError(
                 f"The cluster had no GPU or no room for the learner in {self._config.cluster_timeout:g} s."
             )
-        self._graph, self._example, device = self.ask(Trainer.introduce)
+        self._graphs, self._examples, device = self.ask(Trainer.introduce)
 
         # On one machine all actors begin together, so that a seed fixes the run. A cluster may lack room.
         self._last_staffed = deadline = time.monotonic()
@@ -213,7 +213,7 @@ class WorkerGroup:
             raise WorkerDied(f"{self._server.name} gave no answer in {SHORTEST_HANG_SECONDS:.0f} s.")
 
     def _start_evaluator(self) -> Worker[Evaluator]:
-        return self._placement.start("evaluator", 0, Evaluator, self.job.for_actors(), self._graph)
+        return self._placement.start("evaluator", 0, Evaluator, self.job.for_actors(), self._graphs)
 
     def _connect(self, slot: Slot) -> Future[None]:
         assert slot.worker
@@ -271,7 +271,7 @@ class WorkerGroup:
             return
         result = slot.answer.result()
         if slot.stage == "placing":
-            slot.stage, slot.answer = "loading", worker.request(Sampler.load, self._graph, self._example)
+            slot.stage, slot.answer = "loading", worker.request(Sampler.load, self._graphs, self._examples)
         elif slot.stage == "loading":
             slot.stage, self.gateway_address = "ready", result or self.gateway_address
         elif waited >= SECONDS_BETWEEN_CHECKS:

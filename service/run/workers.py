@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import cloudpickle
-import numpy as np
 
 from greenroom.actors.actor import Actor
 from greenroom.actors.inference import runtime
@@ -20,6 +19,7 @@ from greenroom.learner.trainer import Trainer
 
 if TYPE_CHECKING:
     from greenroom.learner.learner import Learner
+    from greenroom.learner.learners import Learners
 
 # Tells the learner of an actor's steps so far and of its silence before. The answer is whether to go on.
 Pulse = Callable[[int, int, float], Future[bool]]
@@ -36,7 +36,9 @@ class DeliveringActor(Actor):
         self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver, pulse: Pulse
     ) -> None:
         assert job.recipe
-        super().__init__(job.recipe, job.config, index, spawn_key, env_calls=job.env_calls)
+        super().__init__(
+            job.recipe, job.config, index, spawn_key, env_calls=job.env_calls, opponents=job.opponents
+        )
         self._deliver, self._send_pulse = deliver, pulse
         self._generation, self._delivered_steps = -1, 0
         self._is_wanted: Future[bool] | None = None
@@ -49,7 +51,7 @@ class DeliveringActor(Actor):
             fragment = self.collect(weights, most_steps=step_limit - self._delivered_steps)
         except Abandoned:
             return
-        self._delivered_steps += int(np.count_nonzero(fragment.rollout.weights))
+        self._delivered_steps += int(fragment.steps.sum())
         self._deliver(fragment, generation)
 
     def _pulse(self, steps: int, silence: float) -> None:
@@ -66,24 +68,34 @@ class DeliveringActor(Actor):
 
 def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
     load_tensorflow(job.learner_threads)
-    from greenroom.learner.learner import Learner
+    from greenroom.learner.learners import Learners
     from greenroom.learner.sources.fresh import FreshRollouts
     from greenroom.learner.sources.replay import ReplayedRollouts
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
         own_code.objects.update(cloudpickle.loads(job.learner_code))
-    learner, fragments = Learner(job.spec, job.config, job.code_is_fixed), intake.start(job.config)
+    learners = Learners(job.spec, job.config, job.code_is_fixed)
     if checkpoint:
-        learner.restore(checkpoint.learner)
+        learners.restore(checkpoint.learner)
     elif job.initial_weights is not None:
-        learner.start_from(job.initial_weights)
-    source = (ReplayedRollouts if job.config.replay_size else FreshRollouts)(fragments, learner)
-    return Trainer(
-        learner, fragments, source, Progress(job.spec, job.config, checkpoint), export_graphs(learner)
-    )
+        learners.start_from(job.initial_weights)
+    kind = ReplayedRollouts if job.config.replay_size else FreshRollouts
+    sources = [kind(learner, policy) for policy, learner in enumerate(learners)]
+    progress = Progress(job.spec, job.config, checkpoint)
+    return Trainer(learners, intake.start(job.config), sources, progress, export_graphs(learners))
 
 
-def export_graphs(learner: "Learner") -> tuple[dict[str, Graph], Example]:
+def export_graphs(learners: "Learners") -> tuple[list[dict[str, Graph]], list[Example]]:
+    """Each policy's graphs, which find their weights in the vector of all."""
+    exported = list(map(_exported, learners))
+    graphs = [
+        {name: graph._replace(start=start) for name, graph in own.items()}
+        for (own, _), start in zip(exported, learners.starts, strict=True)
+    ]
+    return graphs, [example for _, example in exported]
+
+
+def _exported(learner: "Learner") -> tuple[dict[str, Graph], Example]:
     """LiteRT converts some of the user's own layers that it then cannot run, so its graph is tried first."""
     from greenroom.learner.export.graphs import export_with_example
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from greenroom import api, trained
 from greenroom.core import yaml_files
-from greenroom.core.config import checked
+from greenroom.core.config import RANDOM, checked
 from greenroom.core.errors import RunError, UsageError, missing_extra
 from greenroom.core.settings import Count, Group
 from greenroom.job import Job
@@ -112,6 +112,7 @@ def tune(
 
         ended = [trial for trial in ledger.trials.values() if trial.state != "running"]
         scoring: dict[str, Any] = {"episodes": base.eval_episodes, "env": base.env, "wrappers": base.wrappers}
+        scoring["opponents"] = RANDOM if base.self_play else base.opponents
         standings = strategy.standings(
             lambda path, seed: trained.evaluate(path, seed=seed, env_kwargs=base.eval_env_kwargs, **scoring)[
                 "return_mean"

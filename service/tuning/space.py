@@ -79,7 +79,8 @@ def default(config: Config, given: Mapping[str, Any]) -> Space:
         for name, ends in HORIZONS.items()
     }
     space["learning_rate"] = Dimension(FloatDistribution(rate / 10, rate * 8, log=True))
-    space["entropy_cost"] = Dimension(FloatDistribution(1e-4, 0.05, log=True))
+    entropy_costs = (0.02, 0.5) if config.self_play else (1e-4, 0.05)
+    space["entropy_cost"] = Dimension(FloatDistribution(*entropy_costs, log=True))
     space["epsilon_end"] = Dimension(FloatDistribution(0.01, 0.4, log=True))
     for name in ("batch_size", "replay_ratio") if config.replay_size else ("unroll_length", "epochs"):
         if name in values:

@@ -138,7 +138,7 @@ def test_rebuilt_stacks_equal_the_games_own_across_resets_and_scores_stay_raw(en
     limit = {"max_num_frames_per_episode": 800} if env.startswith("ALE") else {"max_episode_steps": 200}
     rig = Rig(env, num_envs=2, unroll_length=7, minibatches=1, env_kwargs=limit)
     game = rig.actor._envs._env
-    seen, scores, step = [rig.actor._unroller.states[0].copy()], [], game.step
+    seen, scores, step = [rig.actor._play.states[0].copy()], [], game.step
 
     def watched_step(actions):
         result = step(actions)

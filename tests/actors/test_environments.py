@@ -242,7 +242,7 @@ def test_rebuilt_stacks_are_the_games_own_under_its_keywords_and_across_a_cut(en
     from greenroom.core.messages import Weights
 
     rig = Rig(env, num_envs=2, unroll_length=10, minibatches=1, env_kwargs=kwargs)
-    step, seen = rig.actor._envs.step, [rig.actor._unroller.states[0].copy()]
+    step, seen = rig.actor._envs.step, [rig.actor._play.states[0].copy()]
 
     def watched(actions):
         result = step(actions)

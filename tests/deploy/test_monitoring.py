@@ -1,4 +1,4 @@
-"""A real Prometheus with the shipped config, beside two live runs, on a host where its ports are free."""
+"""A real Prometheus with the shipped config, beside three live runs, on a host where its ports are free."""
 
 import json
 import re
@@ -24,6 +24,7 @@ DAWDLING = ("--env-kwargs", "{longest_delay: 0.1}")  # It leaves the cores to th
 RUNS = {
     """it's "two" heads (a\\b)""": ("--env", "envs:TradeOff-v0", "--actors", 2, "--eval-seconds", 5),
     "replay": ("--env", "envs:Unreliable-v0", *DAWDLING, "--algo", "dqn", "--serial", "--replay-start", 100),
+    "game": ("--env", "games:Dawdling", "--self-play", "--serial", "--num-envs", 8, "--pool-steps", 500),
 }
 ON_RAY = next(iter(RUNS))
 
@@ -78,7 +79,7 @@ def test_every_panel_has_data(host):
 
 
 def test_the_selector_picks_one_run_whatever_its_name(host):
-    wait_until(lambda: set(prometheus(host, "label/run/values")) == set(RUNS), "both runs")
+    wait_until(lambda: set(prometheus(host, "label/run/values")) == set(RUNS), "all runs")
     shown = {
         row["metric"]["run"]
         for expression in panel_queries()
@@ -107,7 +108,13 @@ def test_no_series_belongs_to_one_actor(host):
     series = prometheus(host, "series", **{"match[]": '{job=~".+"}'})
     assert not [labels for labels in series if {"pid", "WorkerId"} & set(labels) or "actor-" in str(labels)]
     ours = {name for labels in series if labels["__name__"].startswith("greenroom_") for name in labels}
-    assert ours <= {"__name__", "job", "instance", "run", *(family.label for family in FAMILIES.values())}
+    assert ours <= {
+        "__name__",
+        "job",
+        "instance",
+        "run",
+        *(label for family in FAMILIES.values() for label in family.labels.split()),
+    }
 
 
 def test_promtool_accepts_the_config_and_the_metrics(host):

@@ -22,7 +22,9 @@ def best_version(scores, episodes, length, lag):
                 lengths=np.full(episodes, length),
                 columns=np.zeros(episodes, int),
             )
-            fragment = Fragment(blank(SPEC, 10, 1, 1, 0), 0, acted, acted, ended, np.zeros(1), {})
+            fragment = Fragment(
+                [blank(SPEC, 10, 1, 1, 0)], np.zeros(1), 0, acted, acted, ended, np.zeros(1), {}
+            )
             progress.add([fragment], [np.zeros(1)])
     return progress.best.score, int(progress.best.vector)
 

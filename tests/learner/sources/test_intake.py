@@ -29,9 +29,7 @@ class World:
     def deliver(self, actor):
         if self.inboxes[actor]:
             generation, version = self.inboxes[actor].pop(0)
-            fragment = SimpleNamespace(
-                actor=actor, version=version, rollout=SimpleNamespace(weights=np.ones(1))
-            )
+            fragment = SimpleNamespace(actor=actor, version=version, steps=np.ones(1))
             self.intake.add(fragment, generation, self.version)
             self.advance()
 

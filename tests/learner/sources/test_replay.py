@@ -22,7 +22,7 @@ def make_replay(spec, **settings):
 
 
 def fragment_of(rollout, actor=0, number=0):
-    return Fragment(rollout, actor, number, 0, None, None, {})
+    return Fragment([rollout], None, actor, number, 0, None, None, {})
 
 
 class Source:
