@@ -11,6 +11,7 @@ from greenroom.core import keywords, own_code, yaml_files
 from greenroom.core.errors import UsageError
 from greenroom.core.settings import (
     MEMORY,
+    SELF_PLAY,
     Count,
     Fraction,
     Group,
@@ -82,7 +83,6 @@ Policies = Annotated[dict[str, str], BeforeValidator(_by_pattern)]
 Opponents = Annotated[dict[str, Annotated[str, BeforeValidator(_opponent)]], BeforeValidator(_by_pattern)]
 
 _GAME = Needs("an environment with several agents", lambda config, spec: spec.agents)
-_SELF_PLAY = Needs("self_play", lambda config, spec: config.self_play)
 _ENV = Needs("env", lambda config, spec: config.env)
 _NO_ENV = Needs("a run without env", lambda config, spec: not config.env)
 _INIT_FROM = Needs("init_from", lambda config, spec: config.init_from)
@@ -212,16 +212,16 @@ class Common(Group):
         needs=_GAME,
     )
     pool_size: Annotated[Count, Field(le=256)] = _setting(
-        "several agents", 8, "Past policies that are kept.", needs=_SELF_PLAY
+        "several agents", 8, "Past policies that are kept.", needs=SELF_PLAY
     )
     pool_steps: Count = _setting(
-        "several agents", 50_000, "Steps between additions to the pool.", needs=_SELF_PLAY
+        "several agents", 50_000, "Steps between additions to the pool.", needs=SELF_PLAY
     )
     pool_share: Fraction = _setting(
-        "several agents", 0.2, "The share of games against the pool.", needs=_SELF_PLAY
+        "several agents", 0.2, "The share of games against the pool.", needs=SELF_PLAY
     )
     random_share: Fraction = _setting(
-        "several agents", 0.03, "The share of games against a random player.", needs=_SELF_PLAY
+        "several agents", 0.03, "The share of games against a random player.", needs=SELF_PLAY
     )
 
     serial: bool = _setting("placement", False, "Run every worker in this process, without Ray.")

@@ -134,6 +134,12 @@ class ShareOfSteps(Default):
 always = when()
 
 ASYNCHRONOUS = always.use(mode="async", lag=4)
+# For a policy gradient. Best responses cycle slowly, so only a magnet that is slower still can damp them.
+TO_EQUILIBRIUM = (
+    when(agents="self-play").use(magnet_rate=BySteps(0.01, {5e5: 0.004, 2e6: 0.002})),
+    when(agents="self-play").use(learning_rate_schedule="linear", entropy_schedule="linear"),
+    when(agents="self-play", actions="discrete").use(entropy_cost=0.2),
+)
 FOR_ANY_ALGORITHM = (
     when(observations="images atari").use(
         hidden=[512], activation="relu", memory_size=256, learning_rate=2.5e-4
@@ -141,7 +147,5 @@ FOR_ANY_ALGORITHM = (
     when(observations="grids").use(hidden=[128], memory_size=128, learning_rate=1e-3),
     when(observations="atari").use(clip_rewards=True, steps=1e7, discount=0.99),
     when(agents="self-play").use(steps=3e6, pool_steps=ShareOfSteps(50), eval_episodes=100),
-    # Enough entropy cost makes a policy gradient converge where best responses would cycle.
-    when(agents="self-play").use(entropy_cost=0.15, entropy_schedule="linear"),
     when(env="CartPole-v*").use(actors=1),  # Its whole batch steps in less time than a call on Ray takes.
 )

@@ -93,6 +93,7 @@ class Group(BaseModel):
 
 
 MEMORY = Needs("memory", lambda config, spec: config.memory)
+SELF_PLAY = Needs("self_play", lambda config, spec: config.self_play)
 BOX_ACTION = Needs("a Box action", lambda config, spec: spec.continuous_size)
 _CORRELATION = Needs("noise_correlation", lambda config, spec: config.noise_correlation)
 _FRESH: dict[str, Any] = {

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -33,8 +34,10 @@ class Spec:
     # For a policy in a game: how many agents share it, and what its critic sees of the whole game.
     seats: int = 1
     state_space: Space | None = None
-    # Whether a step mostly waits, as for a simulator in another process. It only steers the default actors.
+    # These only steer the default actors: whether a step mostly waits, as for a simulator in another process,
+    # and how long it takes.
     steps_wait: bool = dataclasses.field(default=False, compare=False)
+    step_seconds: float = dataclasses.field(default=math.inf, compare=False)
     # The steps after which episodes are cut off, where that is declared. It only steers the default discount.
     time_limit: int | None = dataclasses.field(default=None, compare=False)
 

@@ -99,6 +99,7 @@ class Algorithm(abc.ABC):
     has_critic: ClassVar[bool] = False  # One that acting does without, and that so may see more.
     presets: ClassVar[Sequence[presets.Preset]] = presets.FOR_ANY_ALGORITHM
     has_target = False
+    target_rate_setting = "target_rate"
 
     optimisers: dict[str, Trained]
     settings: Any

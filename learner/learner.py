@@ -163,8 +163,9 @@ class Learner:
         return arrays | {"reward_scale": self.reward_scale.state.copy()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """What format 1 or a new task lacks is as it starts."""
-        arrays = {f"weights/{STATE}": self.layout.initial()[STATE], **arrays}
+        """What format 1, a new task or the start of self-play lacks is as it starts."""
+        copies = {name.replace("weights/", "target/", 1): array for name, array in arrays.items()}
+        arrays = {f"weights/{STATE}": self.layout.initial()[STATE], **copies, **arrays}
         for name, variable in self._named_variables().items():
             if name not in arrays or arrays[name].shape != variable.shape:
                 raise UsageError(

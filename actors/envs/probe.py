@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -35,10 +37,12 @@ def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
         envs.spec.check_exact()
         _check_wrappers(envs.members[0] if envs.members else getattr(envs, "_env", None))
         times_steps = times_steps and bool(envs.members)
-        waits = _steps_wait(envs, first, TRIAL_STEPS if times_steps else 1)
+        waits, seconds = _time_steps(envs, first, TRIAL_STEPS if times_steps else 1)
         if envs.members and config.num_envs > 1:
             _check_second_copy(recipe, config, envs.members[0])
-    return dataclasses.replace(envs.spec, steps_wait=waits and times_steps, time_limit=envs.time_limit)
+    return dataclasses.replace(
+        envs.spec, steps_wait=waits and times_steps, step_seconds=seconds, time_limit=envs.time_limit
+    )
 
 
 @contextlib.contextmanager
@@ -99,9 +103,9 @@ def _check_second_copy(recipe: Recipe, config: Config, first: Any) -> None:
     second.close()
 
 
-def _steps_wait(envs: Environments, step: Any, trials: int) -> bool:
-    """Whether most of a few steps spend their time off the CPU."""
-    waited = 0
+def _time_steps(envs: Environments, step: Any, trials: int) -> tuple[bool, float]:
+    """Whether most of a few steps spend their time off the CPU, and the median of their seconds."""
+    waited, durations = 0, []
     for _ in range(trials):
         action, began, cpu_began = envs.legal_actions(step), time.perf_counter(), time.process_time()
         try:
@@ -109,9 +113,10 @@ def _steps_wait(envs: Environments, step: Any, trials: int) -> bool:
         except UsageError:
             raise
         except Exception:  # An actor will meet the same fault, and report it in full.
-            return False
-        idle = time.perf_counter() - began - 3 * (time.process_time() - cpu_began)
+            return False, math.inf
+        durations.append(time.perf_counter() - began)
+        idle = durations[-1] - 3 * (time.process_time() - cpu_began)
         waited += idle > SHORTEST_WAIT_SECONDS
         if waited > trials / 2 or idle > CLEAR_WAIT_SECONDS:
-            return True
-    return False
+            return True, statistics.median(durations)
+    return False, statistics.median(durations)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from greenroom.core.presets import FOR_ANY_ALGORITHM, always, when
+from greenroom.core.presets import FOR_ANY_ALGORITHM, TO_EQUILIBRIUM, always, when
 from greenroom.core.rollout import Rollout
 from greenroom.learner.algorithm import Step, Tensors
 from greenroom.learner.algorithms.actor_critic import ActorCritic
@@ -16,6 +16,7 @@ class A2C(ActorCritic):
         always.use(num_envs=32, unroll_length=8, learning_rate=1e-3),
         when(actions="discrete").use(entropy_cost=0.01),
         *FOR_ANY_ALGORITHM,
+        *TO_EQUILIBRIUM,
     ]
 
     def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:

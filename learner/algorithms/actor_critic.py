@@ -10,8 +10,10 @@ from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import (
     BOX_ACTION,
+    SELF_PLAY,
     CorrelatedNoise,
     Epochs,
+    Fraction,
     Needs,
     NonNegative,
     Real,
@@ -53,6 +55,19 @@ class ActorCritic(Algorithm):
         entropy_schedule: Schedule = setting(
             "constant", "How it falls to 0 over --steps.", group=GROUP, needs=_ENTROPY
         )
+        magnet_cost: NonNegative = setting(
+            0.5,
+            "The weight of the KL from the magnet, a slow copy of the policy.",
+            group=GROUP,
+            needs=SELF_PLAY,
+        )
+        magnet_rate: Fraction = setting(
+            0.002,
+            "How far each gradient step moves the magnet to the policy. It falls as the learning rate does.",
+            group=GROUP,
+            needs=SELF_PLAY,
+            schedule="learning_rate_schedule",
+        )
 
     largest_ratio = 2.0  # Bounds π/μ, so that one action that was unlikely cannot dominate a minibatch.
     has_critic = True
@@ -73,6 +88,8 @@ class ActorCritic(Algorithm):
         self.pixel_control = pixel_control.PixelControl(spec, self.torso.width, self.settings.pixel_control)
         layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
         self.optimisers = {"network": Trained(layers)}
+        if config.self_play:
+            self.has_target, self.target_rate_setting = True, "magnet_rate"
 
     @classmethod
     def batching(cls, config: Config) -> Batching:
@@ -146,7 +163,8 @@ class ActorCritic(Algorithm):
 
     @stepwise
     def loss(self, rollout: Rollout, step: Step) -> Loss:
-        log_probs, entropy, values, auxiliary = self._evaluate(rollout)
+        log_probs, policy, values, auxiliary = self._evaluate(rollout)
+        entropy = networks.over_time(tf.broadcast_to(policy.entropy(), [math.prod(log_probs.shape)]), rollout)
         policy_loss, statistics = self.policy_loss(rollout, log_probs, step)
         errors = (values[: log_probs.shape[0]] - step.targets["returns"]) / self.baselines.scale
         terms = {
@@ -154,6 +172,10 @@ class ActorCritic(Algorithm):
             "value": 0.5 * self.settings.value_scale * tf.square(errors),
             "entropy": -self.settings.entropy_cost * entropy,
         }
+        if self.config.self_play:  # The pull toward its own recent past damps the cycles of best responses.
+            with step.target_network():
+                magnet, _ = self._policy(self.preprocessor.inputs(rollout.states), rollout)
+            terms["magnet"] = self.settings.magnet_cost * networks.over_time(policy.kl(magnet), rollout)
         terms, statistics = tf.nest.map_structure(
             lambda steps: losses.masked_mean(steps, rollout.weights),
             (terms, statistics | {"entropy": entropy}),
@@ -171,13 +193,18 @@ class ActorCritic(Algorithm):
             )
         return self.baselines.values(features)
 
-    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tensors]:
-        """The log-probability and entropy of each step, the values of each state, and auxiliary losses."""
+    def _policy(
+        self, inputs: encoders.Inputs, rollout: Rollout
+    ) -> tuple[distributions.Distribution, tf.Tensor]:
+        """That of each step, and the features of each state."""
         steps, width = rollout.weights.shape
-        inputs = self.preprocessor.inputs(rollout.states)
         features = self.torso.unroll(inputs, rollout)
-        policy = self.policy.distribution(features[: steps * width], rollout.masks[:steps])
+        return self.policy.distribution(features[: steps * width], rollout.masks[:steps]), features
+
+    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, distributions.Distribution, tf.Tensor, Tensors]:
+        """The log-probability and policy of each step, the values of each state, and auxiliary losses."""
+        inputs = self.preprocessor.inputs(rollout.states)
+        policy, features = self._policy(inputs, rollout)
         log_probs = networks.over_time(policy.log_prob(rollout.actions), rollout)
-        entropy = networks.over_time(tf.broadcast_to(policy.entropy(), [steps * width]), rollout)
         values = networks.over_time(self._values(inputs, features), rollout)
-        return log_probs, entropy, values, self.pixel_control.terms(inputs, features, rollout)
+        return log_probs, policy, values, self.pixel_control.terms(inputs, features, rollout)

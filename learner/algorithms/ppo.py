@@ -11,6 +11,7 @@ from greenroom.core.presets import (
     FOR_ANY_ALGORITHM,
     LONG_RUN,
     MANY_DIMENSIONS,
+    TO_EQUILIBRIUM,
     ByDimensions,
     BySteps,
     ByTimeLimit,
@@ -52,6 +53,7 @@ BY_TASK = (
     when(agents="several").use(num_envs=BySteps(32, {1.5e5: 64, LONG_RUN: 128}), unroll_length=32),
     when(agents="several").use(hidden=[128, 128], activation="relu"),
     when(agents="several", actions="discrete").use(epochs=4, minibatches=8, lambda_=0.9),
+    when(agents="self-play", actions="discrete").use(epochs=2, minibatches=4, learning_rate=3e-3),
     when(memory="lstm gru").use(num_envs=BySteps(32, {3e5: 64}), unroll_length=32, minibatches=4),
     *FOR_ANY_ALGORITHM,
     when(observations="images").use(epochs=4, minibatches=4),
@@ -60,6 +62,7 @@ BY_TASK = (
     when(observations="atari").use(
         entropy_cost=0.01, entropy_schedule="constant", learning_rate_schedule="linear"
     ),
+    *TO_EQUILIBRIUM,
 )
 # The defaults for Atari have not been shown to come within a tenth of it.
 PONG = when(env="ALE/Pong-v* Pong-v*").use(

@@ -1,7 +1,8 @@
 """The policy's distribution over any action space, and the way from its samples into that space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -36,6 +37,9 @@ class Choices:
     def entropy(self) -> tf.Tensor:
         return -tf.reduce_sum(tf.exp(self._log_probs) * self._log_probs, [1, 2])
 
+    def kl(self, other: "Choices") -> tf.Tensor:
+        return tf.reduce_sum(tf.exp(self._log_probs) * (self._log_probs - other._log_probs), [1, 2])
+
     def _table(self, flat: tf.Tensor, filler: float) -> tf.Tensor:
         """[N, elements, most options], filled up where an element has fewer."""
         counts = self._leaf.choices
@@ -62,6 +66,13 @@ class Gaussian:
 
     def entropy(self) -> tf.Tensor:
         return tf.reduce_sum(self._log_std + HALF_LOG_TWO_PI + 0.5)[None]
+
+    def kl(self, other: "Gaussian") -> tf.Tensor:
+        log_ratio, scores = (
+            self._log_std - other._log_std,
+            (self._mean - other._mean) * tf.exp(-other._log_std),
+        )
+        return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(scores) - 1) - log_ratio, -1)
 
 
 class Distribution:
@@ -91,6 +102,10 @@ class Distribution:
         """[N], or [1] where it does not depend on the state."""
         first, *others = (part.entropy() for part in self._parts)
         return sum(others, first)
+
+    def kl(self, other: "Distribution") -> tf.Tensor:
+        pairs: Iterable[tuple[Any, Any]] = zip(self._parts, other._parts, strict=True)
+        return tf.add_n([own.kl(theirs) for own, theirs in pairs])
 
 
 class PolicyHead(keras.Layer):

@@ -159,7 +159,7 @@ class Update:
             weights[name], first[name], second[name] = (
                 after if period == 1 else _either(steps % period == 0, after, before)
             )
-        pull = tf.where(steps % self._config.target_period == 0, settings["target_rate"], 0.0)
+        pull = tf.where(steps % self._config.target_period == 0, settings[algorithm.target_rate_setting], 0.0)
         target = {name: (1 - pull) * slow + pull * weights[name] for name, slow in state.target.items()}
 
         metrics = {f"loss/{name}": term for name, term in loss.terms.items()} | loss.statistics

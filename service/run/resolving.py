@@ -19,6 +19,7 @@ from greenroom.learner.algorithms import registry
 
 FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it gives.
 WAITING_ACTORS_PER_CORE = 8
+SECONDS_TO_REPLAY_A_STEP = 3e-6  # Roughly, for the default networks on one core.
 FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
 
 # What other trainers call them, for the hint after an unknown name.
@@ -239,6 +240,11 @@ def _actors_for_this_machine(config: Config, spec: Spec) -> int:
         return 1
     if spec.steps_wait:
         return min(WAITING_ACTORS_PER_CORE * cores, config.num_envs)
-    # A learner with images keeps a core busy by itself; any other leaves most of one to an actor.
+    # Such a learner keeps a core busy by itself; any other leaves most of one to an actor.
+    replays_long = (
+        config.mode == "async"  # In lockstep a timing must not change what a seed gives.
+        and config.replay_size > 0
+        and config.replay_ratio * SECONDS_TO_REPLAY_A_STEP > spec.step_seconds
+    )
     columns = config.num_envs * max(len(spec.agents), 1)
-    return min(cores - spec.has_images, columns // FEWEST_ENVS_PER_ACTOR)
+    return min(cores - (spec.has_images or replays_long), columns // FEWEST_ENVS_PER_ACTOR)

@@ -5,6 +5,7 @@ from pathlib import Path
 import games
 import imageio.v2 as imageio
 import numpy as np
+import pyspiel
 import pytest
 
 import greenroom
@@ -78,3 +79,12 @@ def test_runs_train_against_opponents_and_play_each_other(train, tmp_path, capsy
         greenroom.evaluate(first.run_dir, opponents={"right": lambda observation: 5})
     with pytest.raises(greenroom.UsageError, match="no policy with the spaces of the agent 'blue'"):
         greenroom.resolve_config(games.Hidden, opponents={"blue": first.run_dir})
+
+
+def test_self_play_comes_near_the_equilibrium_where_best_responses_cycle(train):
+    run = train("openspiel/kuhn_poker", self_play=True, steps=120_000)
+    second = greenroom.load_policy(run.run_dir, agent="player_1")
+    state = pyspiel.load_game("kuhn_poker").new_initial_state()
+    bluffing, calling = state.child(1).child(0).child(0), state.child(0).child(1).child(1)
+    for situation in (bluffing, calling):  # With the jack after a pass, and with the queen after a bet.
+        assert second.probabilities(situation.information_state_tensor())[1] == pytest.approx(1 / 3, abs=0.15)
