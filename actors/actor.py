@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from greenroom.actors.envs import factory
+from greenroom.actors.envs.goals import Goals
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.inference import runtime
 from greenroom.actors.inference.batched import BatchedPolicy
@@ -17,6 +18,7 @@ from greenroom.actors.play.seating import Opponent
 from greenroom.actors.play.solo import Solo
 from greenroom.actors.play.table import Table
 from greenroom.actors.randomness import GlobalGenerators, streams
+from greenroom.actors.rollouts.hindsight import Hindsight
 from greenroom.core.config import Config
 from greenroom.core.errors import GreenroomError, RunError, UsageError
 from greenroom.core.games import GameSpec
@@ -57,6 +59,8 @@ class Actor:
                 raise
         self._envs.after_step = self._count
         self._places = np.linspace(0, 1, config.num_envs, dtype=np.float32)[index :: config.actors]
+        goals = Goals.of(self._envs, config) if config.hindsight and config.replay_size else None
+        self._hindsight = goals and Hindsight(goals, self.spec, config, self._random.spawn(1)[0])
         self._number = 0
         self._idle_since: float | None = None
 
@@ -85,9 +89,13 @@ class Actor:
                 inference += between - before
                 simulation += time.perf_counter() - between
                 play.observe(shown)
+                if self._hindsight:
+                    self._hindsight.observe(shown)
         number = self._number
         self._number += 1 if play.is_full else 2  # Nothing goes on from padding.
         rollouts, steps, episodes, bad_steps = play.finish()
+        name = number, weights.version
+        relabels = self._hindsight.finish(name, rollouts[0]) if self._hindsight else {}
 
         waiting = began - (self._idle_since or began)
         self._idle_since = time.perf_counter()
@@ -97,7 +105,7 @@ class Actor:
             "packing": self._idle_since - began - inference - simulation,
             "actor_waiting": waiting,
         }
-        return Fragment(rollouts, steps, self._index, number, weights.version, episodes, bad_steps, seconds)
+        return Fragment(rollouts, steps, self._index, *name, episodes, bad_steps, seconds, relabels)
 
     def call_env(self, call: EnvCall) -> list[Any] | GreenroomError:
         """An error is the caller's, and no fault of this actor, so it is returned."""

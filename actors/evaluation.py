@@ -12,7 +12,7 @@ from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.play.seating import Opponent
 from greenroom.core.config import Config
 from greenroom.core.errors import RunError
-from greenroom.core.heads import Heads
+from greenroom.core.heads import Heads, exceeded
 from greenroom.core.messages import Graph, Weights
 from greenroom.core.rollout import Results, mean_by_agent, mean_info
 
@@ -43,7 +43,11 @@ class Evaluation:
         # Each environment owes a fixed number of episodes. Taking the first to end would favour short ones.
         self._owed, self._since_last_end = np.bincount(np.arange(episodes) % width), np.zeros(width, int)
         sizes = {"actors": 1, "num_envs": width, "unroll_length": 1 if film else LONGEST_STRIDE}
-        self._config, self._film, self._stride = config.model_copy(update=sizes), film, 1
+        self._config, self._film, self._stride = (
+            config.model_copy(update=sizes | {"hindsight": False}),
+            film,
+            1,
+        )
         self._played: list[tuple] = []
         self._actor = Actor(recipe, self._config, 0, EVALUATION_STREAM, first_env, opponents=opponents)
         self._actor.load(graphs)
@@ -94,7 +98,8 @@ class Evaluation:
             *sorted(self._played, key=lambda played: played[0]), strict=True
         )
         spec = self._actor.spec
-        component_weights = Heads(self._config, spec).component_weights
+        heads, limits = Heads(self._config, spec), self._config.cost_limits
+        component_weights = heads.component_weights
         totals = np.array(returns) @ component_weights
         scores: dict[str, Any] = {
             "episodes": len(totals),
@@ -107,6 +112,9 @@ class Evaluation:
             "episode_info": mean_info(infos),
             "returns": totals.tolist(),
         }
+        if limits:
+            costs = dict(zip(limits, np.mean(returns, axis=0)[heads.cost_components].tolist(), strict=True))
+            scores |= {"episode_cost": costs, "within_limits": not exceeded(costs, limits)}
         if spec.agents:
             results = Results._make(map(np.array, zip(*games, strict=True)))
             scores["return_by_agent"] = mean_by_agent(spec.agents, results.returns @ component_weights)

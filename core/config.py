@@ -30,6 +30,7 @@ MOST_ENVS = 65_536
 MOST_ACTORS = 10_000
 MOST_EVAL_EPISODES = 10_000
 RANDOM = "random"
+_COMPONENT = re.compile(r"reward(_\d+)?")
 # A key in which YAML would take * for an alias, or [ for a list.
 _UNQUOTED_PATTERN = re.compile(r"""([{,]\s*)([^\s'",{}:]*[*?\[][^\s,{}:]*)(\s*:)""")
 
@@ -82,6 +83,15 @@ Wrapper = Annotated[str | dict[str, dict[str, Any]], BeforeValidator(_wrapper), 
 Policies = Annotated[dict[str, str], BeforeValidator(_by_pattern)]
 Opponents = Annotated[dict[str, Annotated[str, BeforeValidator(_opponent)]], BeforeValidator(_by_pattern)]
 
+# Sorted, since their order is that of the value heads.
+Limits = Annotated[
+    dict[str, Real],
+    BeforeValidator(keywords.read),
+    AfterValidator(lambda limits: dict(sorted(limits.items()))),
+]
+
+_COSTS = Needs("cost_limits", lambda config, spec: config.cost_limits)
+_CURIOSITY = Needs("curiosity", lambda config, spec: config.curiosity)
 _GAME = Needs("an environment with several agents", lambda config, spec: spec.agents)
 _ENV = Needs("env", lambda config, spec: config.env)
 _NO_ENV = Needs("a run without env", lambda config, spec: not config.env)
@@ -290,6 +300,26 @@ class Common(Group):
         "returns", (1.0,), "The trade-off between the components.", per_head=True
     )
 
+    cost_limits: Limits = _setting(
+        "cost limits", {}, "{KEY: LIMIT} on an episode's expected sum of a key of info or a reward component."
+    )
+    cost_period: Positive = _setting(
+        "cost limits", 20.0, "Batches in which the policy answers a change of a multiplier.", needs=_COSTS
+    )
+
+    curiosity: bool = _setting("curiosity", False, "Also reward what is new.", shapes_network=True)
+    curiosity_weight: NonNegative = _setting(
+        "curiosity",
+        0.02,
+        "The spread of that reward, as a share of a typical reward of the task.",
+        needs=_CURIOSITY,
+        schedule="curiosity_schedule",
+    )
+    curiosity_schedule: Schedule = _setting(
+        "curiosity", "linear", "How it falls to 0 over --steps.", needs=_CURIOSITY
+    )
+    curiosity_discount: Fraction = _setting("curiosity", 0.97, "γ of its value head.", needs=_CURIOSITY)
+
     learning_rate: Positive = _setting(
         "optimiser", 3e-4, "Adam's step size at the start.", schedule="learning_rate_schedule"
     )
@@ -309,6 +339,15 @@ class Config(LoopSettings, Common):
     def memory_width(self) -> int:
         """The size of the recurrent state, of which an LSTM has two parts."""
         return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
+
+    @property
+    def cost_keys(self) -> tuple[str, ...]:
+        """The limited costs that are no component of the reward, and so come from info."""
+        return tuple(
+            key
+            for key in self.cost_limits
+            if not (key in self.reward_keys if self.reward_keys else _COMPONENT.fullmatch(key))
+        )
 
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:

@@ -30,6 +30,10 @@ FAMILIES = {
     "return_component": Family(
         "Mean return of the last 100 episodes, for each reward component.", "component"
     ),
+    "episode_cost": Family("Each limited cost's mean sum in the last 100 episodes.", "cost"),
+    "eval_episode_cost": Family("The same in the latest evaluation.", "cost"),
+    "cost_limit": Family("Its limit.", "cost"),
+    "cost_multiplier": Family("Its Lagrange multiplier: the reward that one unit of it is charged.", "cost"),
     "return_by_agent": Family("Each agent's mean return in the last 100 games.", "agent"),
     "rating": Family("Under self-play, the Elo rating, on which a random player has 0."),
     "win_rate": Family("The share of recent games won, against the pool and against random.", "against"),

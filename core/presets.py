@@ -38,7 +38,9 @@ class Preset(NamedTuple):
         kind = "atari" if spec.stack_padding else "images" if sides else "vectors"
         facts: dict[str, list[str]] = {
             "env": [(config.env or "").removeprefix("envpool/")],
-            "observations": [kind] + ["grids"] * (0 < max(sides, default=0) < SMALLEST_PICTURE_SIDE),
+            "observations": [kind]
+            + ["grids"] * (0 < max(sides, default=0) < SMALLEST_PICTURE_SIDE)
+            + ["goals"] * (spec.goals == "consistent"),
             "actions": ["continuous" if spec.continuous_size else "discrete"],
             "memory": [config.memory or "none"],
             "agents": ["several"] + ["self-play"] * config.self_play if spec.agents else ["one"],
@@ -55,6 +57,7 @@ def when(
     """Each condition lists patterns, apart by spaces, of which one must match.
 
     `env` is without envpool/. `observations` are vectors, images or atari, and small images are grids too.
+    They are goals too where hindsight can relabel them.
     `actions` are discrete or continuous, and `memory` is none, lstm or gru.
     `agents` are one or several, and may be in self-play too.
     """
@@ -85,6 +88,16 @@ class ByTimeLimit(Default):
 
     def __str__(self) -> str:
         return "0.98..0.997"
+
+
+class ToAGoal(Default):
+    """A discount that looks half of the time limit ahead, within 20 to 100 steps."""
+
+    def __call__(self, task: Task) -> float:
+        return round(1 - 1 / min(max((task.spec.time_limit or 200) / 2, 20), 100), 3)
+
+    def __str__(self) -> str:
+        return "0.95..0.99"
 
 
 class BySteps(Default):
@@ -136,7 +149,7 @@ always = when()
 ASYNCHRONOUS = always.use(mode="async", lag=4)
 # For a policy gradient. Best responses cycle slowly, so only a magnet that is slower still can damp them.
 TO_EQUILIBRIUM = (
-    when(agents="self-play").use(magnet_rate=BySteps(0.01, {5e5: 0.004, 2e6: 0.002})),
+    when(agents="self-play").use(magnet_rate=BySteps(0.01, {5e5: 0.004, 1.5e6: 0.002, 2.5e6: 0.001})),
     when(agents="self-play").use(learning_rate_schedule="linear", entropy_schedule="linear"),
     when(agents="self-play", actions="discrete").use(entropy_cost=0.2),
 )
@@ -147,5 +160,6 @@ FOR_ANY_ALGORITHM = (
     when(observations="grids").use(hidden=[128], memory_size=128, learning_rate=1e-3),
     when(observations="atari").use(clip_rewards=True, steps=1e7, discount=0.99),
     when(agents="self-play").use(steps=3e6, pool_steps=ShareOfSteps(50), eval_episodes=100),
+    when(observations="goals").use(hindsight=True),
     when(env="CartPole-v*").use(actors=1),  # Its whole batch steps in less time than a call on Ray takes.
 )

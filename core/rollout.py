@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tree
 
-from greenroom.core.config import Config
 from greenroom.core.spec import Arrays, Spec
 
 Nest = TypeVar("Nest", bound=tuple)
 MOST_INFO_KEYS = 32
+RELABELS, MOST_STEPS_TO_A_GOAL = 4, 256
 NO_RIVAL, RANDOM_RIVAL, FIXED_RIVAL = -1, -2, -3  # A past policy goes by its version.
 
 
@@ -32,6 +32,18 @@ class Rollout(NamedTuple):
     memory: Any  # [1, B, width]: the recurrent state at step 0
     # For stacked images, one array [frames, B, ...]; the state then holds each stack's indices into it.
     frames: tuple[Any, ...] = ()
+    relabels: tuple[Any, ...] = ()  # Only within replay: a `Relabels`.
+
+
+class Relabels(NamedTuple):
+    """For each of B unrolls, R other goals, and what its steps would have been in pursuit of them."""
+
+    goals: Arrays  # [R, B, ...] for each leaf of the desired goal
+    rewards: np.ndarray  # [R, B, T, K]
+    discounts: np.ndarray  # [R, B, T]
+    weights: (
+        np.ndarray
+    )  # [R, B, T]: 0 for the steps of other episodes, and after the goal would have ended it
 
 
 class Results(NamedTuple):
@@ -68,6 +80,8 @@ class Fragment(NamedTuple):
     episodes: Episodes
     bad_steps: np.ndarray  # [environments]: steps voided by a NaN or infinite observation or reward
     seconds: dict[str, float]  # where the actor's time went
+    # For earlier fragments whose future is now known, by their number and version.
+    relabels: Mapping[tuple[int, int], Relabels] = {}
 
     @property
     def rollout(self) -> Rollout:
@@ -127,6 +141,15 @@ def blank(spec: Spec, steps: int, width: int, heads: int, memory_size: int) -> R
     )
 
 
+def blank_relabels(spec: Spec, steps: int, width: int, heads: int) -> Relabels:
+    leaves = [spec.observations[desired] for _, desired in spec.goal_leaves]
+    return Relabels(
+        tuple(np.zeros((RELABELS, width, *leaf.shape), leaf.dtype) for leaf in leaves),
+        np.zeros((RELABELS, width, steps, heads), np.float32),
+        *np.zeros((2, RELABELS, width, steps), np.float32),
+    )
+
+
 def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
     """Of a stack of frames it stores only the newest, and leaves the rest to a FrameHistory."""
     if rollout.frames:
@@ -135,10 +158,6 @@ def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
     else:
         for store, state in zip(rollout.states, states, strict=True):
             store[time] = state
-
-
-def store_rewards(rollout: Rollout, rewards: np.ndarray, config: Config) -> None:
-    rollout.rewards[:] = rewards.clip(-1, 1) if config.clip_rewards else rewards
 
 
 def join(rollouts: Sequence[Nest], concatenate: Callable[..., Any] = np.concatenate) -> Nest:

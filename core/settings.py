@@ -104,6 +104,10 @@ _REPLAY: dict[str, Any] = {
     "group": "replay",
     "needs": Needs("replay_size", lambda config, spec: config.replay_size),
 }
+_GOALS = Needs(
+    "replay, and an environment with achieved_goal, desired_goal and compute_reward",
+    lambda config, spec: config.replay_size and spec.goals,
+)
 _PRIORITIES = Needs("prioritised replay", lambda config, spec: config.replay_size * config.priority_exponent)
 _NO_PRIORITIES = Needs(
     "replay with priority_exponent 0",
@@ -132,6 +136,12 @@ class Replay(Group):
         needs=_NO_PRIORITIES,
     )
     save_replay: bool = setting(True, "Keep replay in the run folder, for a resume.", **_REPLAY)
+    hindsight: bool = setting(
+        False,
+        "Also replay steps with goals that were reached later. On, if the environment has goals.",
+        group="replay",
+        needs=_GOALS,
+    )
     burn_in: bool = setting(
         True, "Run stored memory through the unroll before.", group="replay", needs=MEMORY
     )

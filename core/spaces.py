@@ -1,6 +1,7 @@
 """Gymnasium spaces as flat lists of numeric leaves, and as JSON."""
 
 import functools
+import math
 import operator
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from greenroom.core.errors import UsageError
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 SMALLEST_PICTURE_SIDE = 36  # The Nature CNN leaves one pixel of this. A smaller image is a grid.
 SMALLEST_IMAGE_SIDE = 12
-MOST_ONE_HOT = 2048
+MOST_ONE_HOT, MOST_SEATS_IN_A_DIGIT = 2048, 32
 UNBOUNDED = 1e15  # Environments write the largest float where they mean no bound.
 
 
@@ -181,6 +182,16 @@ class Entities(Leaf):
         rows = np.zeros(self.shape, np.float32)
         rows[:count, 0], rows[:count, 1:] = 1, np.concatenate(columns, axis=1)
         return rows
+
+
+class Seat(Leaf):
+    """Which of a policy's agents it is."""
+
+    @property
+    def base(self) -> int:
+        """Many are coded as two digits, or each agent's step would cost more the more agents there are."""
+        seats = int(self.space.n)
+        return seats if seats <= MOST_SEATS_IN_A_DIGIT else math.isqrt(seats - 1) + 1
 
 
 def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) -> Iterator[Leaf]:

@@ -13,12 +13,13 @@ from gymnasium.spaces import Discrete
 
 from greenroom.core import spaces
 from greenroom.core.errors import UsageError, suggest
-from greenroom.core.spaces import Entities, Leaf
+from greenroom.core.spaces import Entities, Leaf, Seat
 
 Arrays = tuple[np.ndarray, ...]
 Padding = Literal["zeros", "repeat"] | None
 State = TypeVar("State")
 MASK_KEYS = ("action_mask", "action_masks", "legal_action_mask")  # in an observation, or in info
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Spec:
     step_seconds: float = dataclasses.field(default=math.inf, compare=False)
     # The steps after which episodes are cut off, where that is declared. It only steers the default discount.
     time_limit: int | None = dataclasses.field(default=None, compare=False)
+    # Where there are goals and compute_reward: whether that gave the rewards of a few trial steps.
+    goals: Literal["consistent", "inconsistent"] | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for setting in ("ignore_keys", "critic_keys"):
@@ -67,7 +70,7 @@ class Spec:
     @cached_property
     def observations(self) -> tuple[Leaf, ...]:
         """What a rollout records: those, then which agent it is, then the state of the game."""
-        seat = [Leaf(("agent",), Discrete(self.seats))] if self.seats > 1 else []
+        seat = [Seat(("agent",), Discrete(self.seats))] if self.seats > 1 else []
         state = () if self.state_space is None else spaces.leaves(self.state_space, path=("state",))
         return (*self.given, *seat, *state)
 
@@ -151,6 +154,17 @@ class Spec:
         paths = [leaf.path for leaf in self.actions if leaf.is_categorical]
         parts = [found[path] for path in paths] if found.keys() == set(paths) else list(found.values())
         return tuple(parts) if sum(leaf.size for leaf in parts) == self.mask_size else ()
+
+    @cached_property
+    def goal_leaves(self) -> tuple[tuple[int, int], ...]:
+        """The places among the observations of each leaf of the achieved goal, and of the desired one."""
+        places = {(leaf.path, leaf.shape): index for index, leaf in enumerate(self.given)}
+        pairs = [
+            (places.get(((ACHIEVED, *path[1:]), shape), -1), index)
+            for (path, shape), index in places.items()
+            if path[:1] == (DESIRED,)
+        ]
+        return tuple(pairs) if all(achieved >= 0 for achieved, _ in pairs) else ()
 
     def observed_mask(self, states: Sequence[State]) -> list[State]:
         """Those of the states that make up the mask. There are none if the policy does not see it."""

@@ -68,6 +68,7 @@ class Step(NamedTuple):
     target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
     reward_unit: tf.Tensor | float = 1.0  # The root mean square of the rewards so far that were not zero.
     value_unit: tf.Tensor | float = 1.0  # A quarter of the largest discounted sum of rewards so far.
+    extra_units: tf.Tensor | Sequence[float] = ()  # The same for each head of a cost or of curiosity.
 
 
 class Trained(NamedTuple):

@@ -12,13 +12,14 @@ import tensorflow as tf
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.spaces import MOST_ONE_HOT, SMALLEST_PICTURE_SIDE, Entities, Leaf
+from greenroom.core.spaces import MOST_ONE_HOT, SMALLEST_PICTURE_SIDE, Entities, Leaf, Seat
 from greenroom.core.spec import Spec
 from greenroom.learner.layers.convolutions import convolutions
 from greenroom.learner.layers.entities import EntityEncoder
 from greenroom.learner.layers.normalisers import Moments, RobustObserver
 
 EMBEDDING_SIZE = 64
+NARROWEST_GOAL = 0.2  # The standard deviation of a coordinate, as a share of the widest.
 
 
 # N observations, scaled for a network, with one tensor for each leaf: vectors [N, size], images
@@ -44,6 +45,7 @@ class Preprocessor(keras.Layer):
             )
             for index in normalised
         }
+        self._goals = [str(desired) for _, desired in spec.goal_leaves if config.hindsight]
         # All vectors are observed as one, so that many leaves compile as quickly as few.
         vectors = [index for index in normalised if len(_network_shape(self.leaves[index])) == 1]
         self._together = [vectors] * bool(vectors) + [[index] for index in normalised if index not in vectors]
@@ -54,6 +56,9 @@ class Preprocessor(keras.Layer):
 
     def _input(self, index: int, state: tf.Tensor) -> tf.Tensor:
         leaf = self.leaves[index]
+        if isinstance(leaf, Seat) and leaf.base < leaf.space.n:
+            digits = tf.reshape(state, [-1]) // leaf.base, tf.reshape(state, [-1]) % leaf.base
+            return tf.concat([tf.one_hot(digit, leaf.base) for digit in digits], -1)
         if leaf.is_categorical:
             symbols = tf.reshape(state - leaf.start, [-1, leaf.size])
             if _is_embedded(leaf):
@@ -93,6 +98,9 @@ class Preprocessor(keras.Layer):
                 tf.reshape(features, [-1, features.shape[-1]]),
                 tf.reshape(tf.broadcast_to(valid, features.shape[:-1]), [-1]),
             )
+        # A coordinate that hardly varies would be magnified until it told real goals from relabelled ones.
+        for variance in (self.moments[index].variance for index in self._goals if index in self.moments):
+            variance.assign(tf.maximum(variance.value, NARROWEST_GOAL**2 * tf.reduce_max(variance.value)))
 
 
 class Encoder(keras.Layer):
@@ -162,12 +170,14 @@ def _is_pixels(leaf: Leaf) -> bool:
 
 
 def _is_embedded(leaf: Leaf) -> bool:
-    return leaf.is_categorical and leaf.choices.max() > MOST_ONE_HOT
+    return leaf.is_categorical and leaf.choices.max() > MOST_ONE_HOT and not isinstance(leaf, Seat)
 
 
 def _network_shape(leaf: Leaf) -> tuple[int, ...]:
     if isinstance(leaf, Entities):
         return leaf.shape
+    if isinstance(leaf, Seat) and leaf.base < leaf.space.n:
+        return (2 * leaf.base,)
     if leaf.image_axes:
         height, width = (leaf.shape[axis] for axis in leaf.image_axes)
         return height, width, leaf.size // (height * width)

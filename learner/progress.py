@@ -9,12 +9,14 @@ import numpy as np
 
 from greenroom.core.config import Config
 from greenroom.core.games import GameSpec
-from greenroom.core.heads import Heads
+from greenroom.core.heads import Heads, exceeded
 from greenroom.core.messages import Weights
+from greenroom.core.metric_names import Record
 from greenroom.core.rollout import MOST_INFO_KEYS, Fragment, Results, mean_info
 from greenroom.core.spec import Spec
 from greenroom.learner.best_policy import BestPolicy
 from greenroom.learner.checkpoints import Checkpoint
+from greenroom.learner.costs import CostController
 from greenroom.learner.league import League
 from greenroom.learner.standings import Standings
 
@@ -75,13 +77,17 @@ class Progress:
         if isinstance(spec, GameSpec):
             self._standings = Standings(spec, WINDOW, saved.get("standings") or {})
         self.league = League(config, checkpoint) if config.self_play else None
+        self.costs = CostController(saved.get("costs") or {}, len(config.cost_limits))
         self._config = config
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         if config.reward_weights != self._config.reward_weights:  # The record was for another return.
             self.best.score = self.best.vector = self._first_returns = None
-        self._config, self._component_weights = config, Heads(config, self._spec).component_weights
+        if config.cost_limits != self._config.cost_limits:
+            self.best.score = self.best.vector = None
+        self._config, self._heads = config, Heads(config, self._spec)
+        self._component_weights = self._heads.component_weights
 
     def add(self, fragments: Sequence[Fragment], outliers: np.ndarray) -> None:
         """`outliers` counts, for each environment of each fragment, the rewards that are not yet believed."""
@@ -109,9 +115,10 @@ class Progress:
             if len(self.snapshots) > max(MOST_BYTES_AWAITING_EVALUATION // weights.vector.nbytes, 1):
                 self.snapshots.popleft()
 
-    def note_evaluation(self, score: float, weights: Weights) -> None:
-        if self._config.best_by == "evaluation":
-            self.best.offer(score, weights.vector)
+    def note_evaluation(self, scores: Record, weights: Weights) -> None:
+        over = exceeded(scores.get("eval_episode_cost", {}), self._config.cost_limits)
+        if self._config.best_by == "evaluation" and not over:
+            self.best.offer(scores["eval_return"], weights.vector)
 
     def metrics(self) -> dict[str, Any]:
         *returns, length = self._window[:, :-1].mean(axis=0).tolist() if len(self._window) else [None]
@@ -120,6 +127,13 @@ class Progress:
         if standings := self._standings:
             counted |= {"return_by_agent": standings.by_agent(), "by_policy": standings.by_policy()}
         counted |= self.league.metrics() if self.league else {}
+        if limits := self._config.cost_limits:
+            multipliers = dict(zip(limits, self.costs.multipliers.tolist(), strict=True))
+            counted |= {
+                "episode_cost": self._cost_means(),
+                "cost_limit": limits,
+                "cost_multiplier": multipliers,
+            }
         return counted | {
             "return_mean": self._return_mean(self._window) if len(self._window) else None,
             "return_best": self.best.score,
@@ -150,6 +164,7 @@ class Progress:
             "first_returns": self._first_returns,
             "infos": list(self._infos),
             "best_return": self.best.score,
+            "costs": self.costs.to_json(),
             "standings": self._standings and self._standings.to_json(),
             "league": self.league and self.league.to_json(),
         }
@@ -209,10 +224,18 @@ class Progress:
             merit, version = (
                 (self.league.rating, rated) if self.league and rated is not None else (None, version)
             )
+        if exceeded(self._cost_means(), self._config.cost_limits):
+            merit = score = None
         self.best.judge(merit if self._config.best_by == "training" else None, version)
         target = self._config.stop_at_return
         if score is not None and target is not None and score >= target:
             self.outcome = self.outcome or "return"
+
+    def _cost_means(self) -> dict[str, float]:
+        if not (self._config.cost_limits and len(self._window)):
+            return {}
+        means = self._window[:, self._heads.cost_components].mean(axis=0).tolist()
+        return dict(zip(self._config.cost_limits, means, strict=True))
 
     def _return_mean(self, window: np.ndarray) -> float:
         return float(window[:, :-2].sum(axis=0) @ self._component_weights) / len(window)

@@ -15,7 +15,7 @@ import tree
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Example, Graph, Publish, Weights
-from greenroom.core.metric_names import flattened
+from greenroom.core.metric_names import Record, flattened
 from greenroom.core.rollout import Fragment
 from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint, prefixes
@@ -145,8 +145,8 @@ class Trainer:
         return Snapshot(self.weights(), self._counters.env_steps) if or_newest else None
 
     @_in_turn
-    def note_evaluation(self, score: float, weights: Weights) -> None:
-        self._progress.note_evaluation(score, weights)
+    def note_evaluation(self, scores: Record, weights: Weights) -> None:
+        self._progress.note_evaluation(scores, weights)
 
     @_in_turn
     def report(self) -> tuple[dict[str, Any], Pace]:
@@ -227,15 +227,21 @@ class Trainer:
             self._tally.note_use(fragment, version)
         outliers = np.zeros((len(fragments), len(fragments[0].steps)), int)
         for policy, (learner, source) in enumerate(zip(self._learners, self._sources, strict=True)):
+            fragments = learner.with_curiosity(fragments, policy)
             counts = learner.observe_rewards([fragment.rollouts[policy] for fragment in fragments])
             outliers += counts.reshape(*outliers.shape, -1).sum(axis=-1)
             if batch := source.next_batch(fragments, version):
+                learner.multipliers = self._progress.costs.multipliers
                 result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
                 source.finish_batch(result.priorities if result else None)
                 counters.updates = version + 1
                 counters.skipped_updates += result is None
                 self._tally.note_update(policy, result.metrics if result else None)
         self._vector = self._learners.vector
+        if (config := self._learners.config).cost_limits:
+            rewards = np.concatenate([learner.rewards_and_costs for learner in self._learners])
+            steps = sum(int(fragment.steps.sum()) for fragment in fragments)
+            self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
         self._progress.add(fragments, outliers)
         self._progress.note_weights(self.weights())
 

@@ -1,24 +1,21 @@
 """Trains each game from its flags alone, scores it, and prints the table for docs/several-agents.md."""
 
 import functools
-import json
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+import measured_gates
 import numpy as np
 import pyspiel
-import scoring
+from measured_gates import Gate, Scores
 from open_spiel.python import policy as spiel_policy
 from open_spiel.python.algorithms import exploitability as spiel_measure
 
 import greenroom
 
-SEEDS, GAMES = range(2), 1000
+GAMES = 1000
 # A listener that hears nothing does best at the landmarks' centre. Put there at once, it would earn this.
 DEAF_BOUND = -25 * 4 / 9
-Scores = dict[str, float]
 
 
 def team_return(folder: Path) -> Scores:
@@ -88,18 +85,12 @@ def connect_four_wins(folder: Path) -> Scores:
     }
 
 
-class Gate(NamedTuple):
-    flags: str
-    score: Callable[[Path], Scores]
-    bounds: dict[str, tuple[str, float]]
-
-
 GATES = {
     "simple_spread": Gate(
         "--env mpe2.simple_spread_v4:parallel_env --steps 2e6", team_return, {"return": ("at least", -11)}
     ),
     "speaker_listener": Gate(
-        "--env mpe2.simple_speaker_listener_v4:parallel_env --steps 5e5",
+        "--env mpe2.simple_speaker_listener_v4:parallel_env --steps 2e6",
         team_return,
         {"return": ("at least", DEAF_BOUND)},
     ),
@@ -125,35 +116,5 @@ GATES = {
 }
 
 
-def main() -> None:
-    options = scoring.parser(__doc__, Path("runs/game-gates")).parse_args()
-
-    def scores(name: str, seed: int) -> Scores:
-        def score(folder: Path) -> str:
-            place = ("--run-dir", folder, "--serial" if options.serial else "--no-dashboard", "--seed", seed)
-            scoring.output(sys.executable, "-m", "greenroom", "train", *GATES[name].flags.split(), *place)
-            last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
-            return json.dumps(
-                {key: last[key] for key in ("return_mean", "env_steps")} | GATES[name].score(folder)
-            )
-
-        return scoring.kept(f"{name} seed {seed}", options, score)[0]
-
-    chosen = {name: SEEDS for name in GATES if scoring.is_chosen(name, options)}
-    verdicts = []
-    print("| Game | Steps | Measure | Seeds 0 and 1 | Gate, for each |\n|---|--:|---|---|---|")
-    for name, runs in scoring.in_parallel(scores, chosen, options).items():
-        for measure, (side, bound) in GATES[name].bounds.items():
-            values = [run[measure] for run in runs]
-            verdicts.append(min(values) >= bound if side == "at least" else max(values) <= bound)
-            each, verdict = (
-                ", ".join(f"{value:.3g}" for value in values),
-                "passed" if verdicts[-1] else "FAILED",
-            )
-            steps = round(runs[0]["env_steps"], -5)
-            print(f"| {name} | {steps:,} | {measure} | {each} | {side} {bound:.3g}: {verdict} |")
-    sys.exit(not all(verdicts))
-
-
 if __name__ == "__main__":
-    main()
+    measured_gates.main(GATES, __doc__, Path("runs/game-gates"))

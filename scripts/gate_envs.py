@@ -1,5 +1,7 @@
 """Environments that the learning gates need and Gymnasium lacks."""
 
+from typing import Any
+
 import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.wrappers import TransformObservation
@@ -13,3 +15,15 @@ def hidden_velocities() -> gymnasium.Env:
 
 
 gymnasium.register("HiddenVelocityCartPole-v0", hidden_velocities, max_episode_steps=500)
+
+
+class SpeedCost(gymnasium.Wrapper):
+    """Costs 1 for each step over a forward speed, as in Safety-Gymnasium's velocity tasks."""
+
+    def __init__(self, env: gymnasium.Env, speed: float) -> None:
+        super().__init__(env)
+        self._speed = speed
+
+    def step(self, action: Any) -> tuple:
+        *results, info = self.env.step(action)
+        return *results, info | {"cost": float(info["x_velocity"] > self._speed)}

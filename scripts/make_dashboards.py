@@ -97,6 +97,17 @@ def learning() -> dict[str, list[Panel]]:
             gauge_graph("Gradient norm", "gradient_norm"),
             gauge_graph("Learning rate", "learning_rate", unit="sci"),
         ],
+        "Cost limits": [
+            graph(
+                "Cost of an episode",
+                {
+                    "{{run}} {{cost}}": latest("episode_cost", "cost"),
+                    "{{run}} {{cost}} greedy": latest("eval_episode_cost", "cost"),
+                    "{{run}} {{cost}} limit": latest("cost_limit", "cost"),
+                },
+            ),
+            gauge_graph("Multiplier", "cost_multiplier", "cost"),
+        ],
         "Several agents": [
             gauge_graph("Return by agent", "return_by_agent", "agent"),
             gauge_graph("Rating", "rating"),

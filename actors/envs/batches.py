@@ -10,11 +10,12 @@ import gymnasium
 import numpy as np
 
 from greenroom.actors.envs import info as final_info
+from greenroom.actors.envs.rewards import SIX_VALUES, CostReader, component_names, components_of
 from greenroom.actors.randomness import preferred_actions
 from greenroom.actors.rollouts.unrolls import Step
 from greenroom.core import masks
 from greenroom.core.config import Config
-from greenroom.core.errors import UsageError, suggest
+from greenroom.core.errors import UsageError
 from greenroom.core.messages import EnvCall
 from greenroom.core.spec import MASK_KEYS, Arrays, Padding, Spec
 
@@ -32,6 +33,7 @@ class Environments(abc.ABC, Generic[Shown, Actions]):
     spec: Spec
     count: int
     time_limit: int | None
+    costs: CostReader
     members: Sequence[Any] = ()  # Each copy, where they are separate.
     # Hears of each step as it is done, since one of the whole batch may take minutes.
     after_step: Callable[[int], None] = staticmethod(lambda steps: None)
@@ -43,7 +45,7 @@ class Environments(abc.ABC, Generic[Shown, Actions]):
     def step(self, actions: Actions, /) -> Shown: ...
 
     @abc.abstractmethod
-    def legal_actions(self, shown: Shown) -> Actions:
+    def legal_actions(self, shown: Shown, random: np.random.Generator) -> Actions:
         """Any that `step` would take now."""
 
     def call(self, call: EnvCall) -> list[Any]:
@@ -73,9 +75,13 @@ class SingleAgent(Environments[Step, Sequence[np.ndarray]]):
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
         """The first states and masks."""
 
-    def legal_actions(self, shown: Step) -> Sequence[np.ndarray]:
+    @abc.abstractmethod
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Each environment's own observation and info after the last step."""
+
+    def legal_actions(self, shown: Step, random: np.random.Generator) -> Sequence[np.ndarray]:
         legal = np.ones((self.count, self.spec.mask_size)) if shown.masks is None else shown.masks
-        return preferred_actions(self.spec, legal)
+        return preferred_actions(self.spec, legal + random.random(legal.shape))
 
 
 class Separate(SingleAgent):
@@ -89,6 +95,7 @@ class Separate(SingleAgent):
         is_limited = first.has_wrapper_attr(TIME_LIMIT)
         self.time_limit = whole_limit(first.get_wrapper_attr(TIME_LIMIT) if is_limited else None)
         self.members, self._seed, self._reward_keys = envs, seed, config.reward_keys
+        self.costs, self._components = CostReader(config), len(self.spec.components) - len(config.cost_keys)
         self._mask_methods = self.methods(MASK_METHOD) if self.spec.mask_size else []
         self._ended = [False] * self.count
 
@@ -114,7 +121,7 @@ class Separate(SingleAgent):
 
     def step(self, env_actions: Sequence[np.ndarray]) -> Step:
         observations, infos = [], []
-        rewards = np.zeros((self.count, len(self.spec.components)))
+        rewards = np.zeros((self.count, self._components))
         terminated, truncated = np.zeros((2, self.count), bool)
         for index, action in enumerate(self.spec.split_actions(env_actions)):
             env = self.members[index]
@@ -126,6 +133,8 @@ class Separate(SingleAgent):
                 except ValueError as error:  # It may come from within a wrapper.
                     if "values to unpack (expected 5" not in str(error):
                         raise
+                    if "too many" in str(error):
+                        raise UsageError(SIX_VALUES) from None
                     raise UsageError(
                         "step must return (observation, reward, terminated, truncated, info), " + INTERFACE
                     ) from None
@@ -133,25 +142,29 @@ class Separate(SingleAgent):
                 try:
                     rewards[index] = earned
                 except (TypeError, ValueError):
+                    names = list(self.spec.components[: self._components])
                     raise UsageError(
-                        f"The reward {earned!r} does not fit the components {list(self.spec.components)}. "
+                        f"The reward {earned!r} does not fit the components {names}. "
                         "An environment with a vector reward must declare a reward_space."
                     ) from None
             self.after_step(not self._ended[index])
             observations.append(observation)
             infos.append(info)
         ended = terminated | truncated
-        self._ended = ended.tolist()
+        self._ended, self._latest = ended.tolist(), (observations, infos)
         numbers = [
             final_info.numbers(info) for info, is_last in zip(infos, self._ended, strict=True) if is_last
         ]
         return Step(
             *self._observe(observations, infos, terminated),
-            rewards,
+            self.costs.with_costs(rewards, infos),
             terminated,
             ended,
             numbers if any(numbers) else (),
         )
+
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        return self._latest
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
         return (
@@ -187,7 +200,7 @@ class Vectorised(SingleAgent):
         settings = settings if isinstance(settings, Mapping) else vars(env.unwrapped)
         self.time_limit = whole_limit(settings.get("max_episode_steps"))
         self._env, self._seed, self._reward_keys = env, seed, config.reward_keys
-        self._mask_methods = self.methods(MASK_METHOD)
+        self.costs, self._mask_methods = CostReader(config), self.methods(MASK_METHOD)
         self._ended = np.zeros(self.count, bool)
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
@@ -203,17 +216,22 @@ class Vectorised(SingleAgent):
         elif self._reward_keys:
             rewards = np.stack(components_of(rewards, info, self._reward_keys), axis=-1)
         self.after_step(self.count - self._ended.tobytes().count(1))
-        self._ended = np.logical_or(terminated, truncated)
+        self._ended, self._latest = np.logical_or(terminated, truncated), (observations, info)
         states, legal = self._observe(observations, info, terminated)
         numbers = final_info.numbers_by_column(info, self._ended) if info and self._ended.any() else ()
         return Step(
             states,
             legal,
-            rewards.reshape(self.count, -1),
+            self.costs.with_costs(rewards.reshape(self.count, -1), info or {}),
             terminated,
             self._ended,
             numbers if any(numbers) else (),
         )
+
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
+        observations, info = self._latest
+        rows = gymnasium.vector.utils.iterate(self._env.observation_space, observations)
+        return list(rows), [final_info.of_column(info, column) for column in range(self.count)]
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
         for holder in (self._env, self._env.unwrapped):
@@ -254,21 +272,5 @@ def _spec(env: Any, *spaces: Any, config: Config, padding: Padding) -> Spec:
     return Spec(spaces[0], spaces[1], config.ignore_keys, components, padding, length, config.critic_keys)
 
 
-def component_names(reward_space: Any, config: Config) -> Sequence[str]:
-    size = int(np.prod(reward_space.shape)) if reward_space is not None else 1
-    return config.reward_keys or (tuple(f"reward_{k}" for k in range(size)) if size > 1 else ("reward",))
-
-
 def whole_limit(limit: Any) -> int | None:
     return int(limit) if isinstance(limit, int | np.integer) and 0 < limit < NO_LIMIT else None
-
-
-def components_of(reward: Any, info: Mapping[str, Any] | None, keys: Sequence[str]) -> list[Any]:
-    info = info or {}
-    try:
-        return [reward if key == "reward" else info[key] for key in keys]
-    except KeyError as error:
-        key = error.args[0]
-        raise UsageError(
-            f"reward_keys: a step's info has no {key!r}, only {list(info)}.{suggest(key, map(str, info))}"
-        ) from None

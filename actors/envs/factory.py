@@ -3,14 +3,13 @@
 import contextlib
 import copy
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
-from greenroom.actors.envs import atari, games
+from greenroom.actors.envs import atari, games, pools
 from greenroom.actors.envs.batches import Environments, Separate, Vectorised
 from greenroom.actors.envs.pettingzoo import Game
 from greenroom.actors.envs.registry import ENVPOOL, OWN, Recipe
@@ -60,7 +59,7 @@ def make(recipe: Recipe, config: Config, count: int, seed: int, first_index: int
         return made
 
     if registration.id.startswith(ENVPOOL):
-        return _envpool(registration.id.removeprefix(ENVPOOL), config, count, seed)
+        return pools.make(registration.id.removeprefix(ENVPOOL), config, count, seed)
     if recipe.wrappers or takes_index:
         return separate(make_one)
     if atari.is_preprocessed(registration, kwargs):
@@ -89,17 +88,3 @@ def _carrying_games(entry: Any) -> Callable[..., Any]:
     if hasattr(entry, "metadata"):
         create.metadata = entry.metadata  # type: ignore[attr-defined]
     return create
-
-
-def _envpool(name: str, config: Config, count: int, seed: int) -> Environments:
-    import envpool
-
-    for key in sorted(config.env_kwargs.keys() & {"num_envs", "batch_size", "seed", "env_type"}):
-        raise UsageError(f"env_kwargs cannot hold {key}: Greenroom sets it for each actor's pool.")
-    options = {"num_threads": 1} | config.env_kwargs
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # On the precision of its bounds.
-        env = envpool.make(name, env_type="gymnasium", num_envs=count, seed=seed, **options)
-        if env.config.get("max_num_players", 1) > 1:
-            raise UsageError(f"{config.env} has several players. Give such a game as PettingZoo's.")
-        stacks_frames = "stack_num" in env.config and env.config.get("gray_scale", False)
-        return Vectorised(env, config, None, "repeat" if stacks_frames else None)

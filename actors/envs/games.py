@@ -8,9 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from greenroom.actors.envs.batches import Environments, component_names, components_of, whole_limit
+from greenroom.actors.envs.batches import Environments, whole_limit
 from greenroom.actors.envs.openspiel import Spiel
 from greenroom.actors.envs.pettingzoo import Game, Parallel, Turn, TurnBased
+from greenroom.actors.envs.rewards import CostReader, component_names, components_of
 from greenroom.actors.randomness import preferred_actions
 from greenroom.actors.rollouts.turns import Move, Turns
 from greenroom.core import masks
@@ -47,6 +48,8 @@ class Games(Environments[Turns, Sequence[Move]]):
         state_space = first.state_space() if config.central_critic else None
         self.spec = GameSpec.of(own_spaces, component_names(reward_space, config), config, state_space)
         self.time_limit = self._limit or whole_limit(getattr(first.unwrapped, "max_cycles", None))
+        self.costs = CostReader(config)
+        self._own_components = self.spec.components[: len(self.spec.components) - len(config.cost_keys)]
         self._has_views = config.central_critic and not self.spec.has_state
         # For each game, the last observation of each agent that has moved and not left.
         self._present: list[dict[Hashable, Any]] = [{} for _ in games]
@@ -71,7 +74,7 @@ class Games(Environments[Turns, Sequence[Move]]):
             self.after_step(is_playing)
         return self._joined(shown)
 
-    def legal_actions(self, shown: Turns) -> Sequence[Move]:
+    def legal_actions(self, shown: Turns, random: np.random.Generator) -> Sequence[Move]:
         moves = []
         for row in np.flatnonzero(~shown.ended).tolist():
             game, agent, observation, _, _, _, info = (part[row] for part in shown[:-2])
@@ -81,7 +84,9 @@ class Games(Environments[Turns, Sequence[Move]]):
                 legal = masks.gathered(kind, [observation], [info], np.zeros(1, bool))
             except UsageError as error:
                 raise UsageError(f"The agent {self.spec.agents[agent]!r}: {error}") from None
-            actions = preferred_actions(kind, np.ones((1, kind.mask_size)) if legal is None else legal)
+            actions = preferred_actions(
+                kind, random.random((1, kind.mask_size)) + (0 if legal is None else legal)
+            )
             moves.append((int(game), int(agent), kind.split_actions(actions)[0]))
         return moves
 
@@ -127,7 +132,7 @@ class Games(Environments[Turns, Sequence[Move]]):
             np.array(games),
             np.array(agents),
             observations,
-            self._table(rewards),
+            self.costs.with_costs(self._table(rewards), infos),
             is_terminal,
             ended,
             infos,
@@ -157,7 +162,7 @@ class Games(Environments[Turns, Sequence[Move]]):
         return components_of(reward, known, self._reward_keys)
 
     def _table(self, rewards: Sequence[Any]) -> np.ndarray:
-        components = self.spec.components
+        components = self._own_components
         with contextlib.suppress(TypeError, ValueError):
             return np.array(rewards, float).reshape(len(rewards), len(components))
         table = np.zeros((len(rewards), len(components)))

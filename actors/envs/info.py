@@ -35,3 +35,12 @@ def numbers_by_column(info: Mapping[Any, Any], ended: np.ndarray) -> list[dict[s
         numbers({key: values[column] for key, (values, is_given) in arrays.items() if is_given[column]})
         for column in (np.flatnonzero(ended) if arrays else ())
     ]
+
+
+def of_column(info: Mapping[Any, Any], column: int) -> dict[Any, Any]:
+    """One environment's share of a vector environment's info."""
+    return {
+        key: of_column(values, column) if isinstance(values, Mapping) else values[column]
+        for key, values in info.items()
+        if f"_{key}" not in info or info[f"_{key}"][column]
+    }

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import statistics
 import time
@@ -9,9 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from greenroom.actors.envs import factory
 from greenroom.actors.envs.batches import INTERFACE, Environments
+from greenroom.actors.envs.goals import Goals
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.randomness import GlobalGenerators
 from greenroom.core import limits
@@ -19,14 +22,15 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.spec import Spec
 
-TRIAL_STEPS = 9
+TRIAL_STEPS, GOAL_STEPS = 9, 4
+STEPS_TO_SEE_A_COST, SECONDS_TO_SEE_A_COST = 20_000, 5.0
 SHORTEST_WAIT_SECONDS, CLEAR_WAIT_SECONDS = 2e-4, 0.2
 
 
 def describe(recipe: Recipe, config: Config) -> Spec:
     """For a run that exists: makes and resets one environment."""
     with _one(recipe, config) as (envs, _):
-        return envs.spec
+        return dataclasses.replace(envs.spec, goals="consistent" if Goals.of(envs, config) else None)
 
 
 def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
@@ -37,12 +41,14 @@ def examine(recipe: Recipe, config: Config, times_steps: bool) -> Spec:
         envs.spec.check_exact()
         _check_wrappers(envs.members[0] if envs.members else getattr(envs, "_env", None))
         times_steps = times_steps and bool(envs.members)
-        waits, seconds = _time_steps(envs, first, TRIAL_STEPS if times_steps else 1)
+        steps = _random_steps(envs, first)
+        waits, seconds = _time_steps(steps, TRIAL_STEPS if times_steps else 1)
+        goals = _try_goals(envs, config, steps)
+        _check_costs(envs, steps)
         if envs.members and config.num_envs > 1:
             _check_second_copy(recipe, config, envs.members[0])
-    return dataclasses.replace(
-        envs.spec, steps_wait=waits and times_steps, step_seconds=seconds, time_limit=envs.time_limit
-    )
+    learned = {"step_seconds": seconds, "time_limit": envs.time_limit, "goals": goals}
+    return dataclasses.replace(envs.spec, steps_wait=waits and times_steps, **learned)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
@@ -103,16 +109,46 @@ def _check_second_copy(recipe: Recipe, config: Config, first: Any) -> None:
     second.close()
 
 
-def _time_steps(envs: Environments, step: Any, trials: int) -> tuple[bool, float]:
-    """Whether most of a few steps spend their time off the CPU, and the median of their seconds."""
-    waited, durations = 0, []
-    for _ in range(trials):
-        action, began, cpu_began = envs.legal_actions(step), time.perf_counter(), time.process_time()
+def _random_steps(envs: Environments, shown: Any) -> Iterator[Any]:
+    random = np.random.default_rng(0)
+    while True:
         try:
-            step = envs.step(action)
+            shown = envs.step(envs.legal_actions(shown, random))
         except UsageError:
             raise
         except Exception:  # An actor will meet the same fault, and report it in full.
+            return
+        yield shown
+
+
+def _check_costs(envs: Environments, steps: Iterator[Any]) -> None:
+    deadline, count = time.monotonic() + SECONDS_TO_SEE_A_COST, 1
+    while envs.costs.unseen and next(steps, None) is not None:
+        count += 1
+        if count >= STEPS_TO_SEE_A_COST or time.monotonic() > deadline:
+            envs.costs.refuse_unseen(count)
+
+
+def _try_goals(envs: Environments, config: Config, steps: Iterator[Any]) -> str | None:
+    if not (goals := Goals.of(envs, config)):
+        return None
+    is_real = False  # The step before may have ended an episode.
+    for step in itertools.islice(steps, GOAL_STEPS):
+        try:
+            if is_real and goals.remainder(0, goals.outcomes(step)[0]).any():
+                return "inconsistent"
+        except Exception:  # Many leave GoalEnv's abstract method as it is.
+            return "inconsistent"
+        is_real = not step.ended[0]
+    return "consistent"
+
+
+def _time_steps(steps: Iterator[Any], trials: int) -> tuple[bool, float]:
+    """Whether most of a few steps spend their time off the CPU, and the median of their seconds."""
+    waited, durations = 0, []
+    for _ in range(trials):
+        began, cpu_began = time.perf_counter(), time.process_time()
+        if not next(steps, None):
             return False, math.inf
         durations.append(time.perf_counter() - began)
         idle = durations[-1] - 3 * (time.process_time() - cpu_began)

@@ -9,7 +9,7 @@ from greenroom.actors.rollouts.unrolls import Step, voided_steps
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
 from greenroom.core.messages import ActingOutputs
-from greenroom.core.rollout import Rollout, blank, store_rewards
+from greenroom.core.rollout import Rollout, blank
 from greenroom.core.spec import Spec
 
 Move = tuple[int, int, Any]  # A game, an agent and its action.
@@ -47,7 +47,7 @@ class TurnUnroller:
     """A move whose outcome is still open when the rollout ends becomes the first step of the next."""
 
     def __init__(self, spec: Spec, config: Config, memory_size: int, width: int) -> None:
-        self._spec, self._config, self._heads = spec, config, Heads(config, spec).count
+        self._spec, self._config, self._heads = spec, config, Heads(config, spec)
         self._memory = np.zeros((width, memory_size), np.float32)  # As it was before each one's last move.
         self._is_open = np.zeros(width, bool)  # Whether it is in a game, so that its last state gets a step.
         self._begin()
@@ -92,7 +92,7 @@ class TurnUnroller:
         rollout, unreadable, times = self._rollout, self._unreadable, self._times
         voided = self._played & voided_steps(unreadable, self._rewards)
         rollout.weights[:] = self._played & ~voided
-        store_rewards(rollout, np.where(np.isfinite(self._rewards), self._rewards, 0), self._config)
+        self._heads.store(rollout.rewards, np.where(np.isfinite(self._rewards), self._rewards, 0))
 
         self._begin()
         columns = np.flatnonzero(self._is_open)
@@ -106,7 +106,7 @@ class TurnUnroller:
 
     def _begin(self) -> None:
         steps, (width, memory_size) = self._config.unroll_length, self._memory.shape
-        self._rollout = blank(self._spec, steps, width, self._heads, memory_size)
+        self._rollout = blank(self._spec, steps, width, self._heads.count, memory_size)
         self._rollout.memory[0, self._is_open] = self._memory[self._is_open]
         self._times = self._is_open - np.ones(width, int)  # Of each one's last state, or -1 before its first.
         self._rewards = np.zeros((steps, width, len(self._spec.components)))

@@ -11,7 +11,7 @@ from greenroom.actors.rollouts.frames import FrameHistory
 from greenroom.core.config import Config
 from greenroom.core.heads import Heads
 from greenroom.core.messages import ActingOutputs
-from greenroom.core.rollout import Recorded, blank, store_rewards, store_states
+from greenroom.core.rollout import Recorded, blank, store_states
 from greenroom.core.spec import Arrays, Spec
 
 
@@ -30,7 +30,7 @@ class Unroller:
     """`acted` and `observe` take turns. The policy's next inputs are `states`, `memory` and `masks`."""
 
     def __init__(self, spec: Spec, config: Config, memory_size: int, first: Step) -> None:
-        self._spec, self._config, self._heads = spec, config, Heads(config, spec).count
+        self._spec, self._config, self._heads = spec, config, Heads(config, spec)
         self.width = len(first.ended)
         self.memory = np.zeros((self.width, memory_size), np.float32)
         self._all_legal = np.ones((self.width, spec.mask_size), bool)
@@ -74,7 +74,7 @@ class Unroller:
                 self._infos.get(t) or [{}] * count for t, count in enumerate(self._ended[1:].sum(axis=1))
             ]
             episodes = episodes._replace(infos=[info for infos in by_time for info in infos])
-        store_rewards(rollout, rewards, self._config)
+        self._heads.store(rollout.rewards, rewards)
         rollout.discounts[:], rollout.weights[:] = ~self._terminated, played & ~voided
         if self._frames:
             self._frames.complete(rollout, self._restacked)
@@ -87,7 +87,7 @@ class Unroller:
         steps = self._config.unroll_length
         self.time = 0
         self._infos: dict[int, Sequence[dict[str, float]]] = {}
-        self._rollout = blank(self._spec, steps, self.width, self._heads, self.memory.shape[1])
+        self._rollout = blank(self._spec, steps, self.width, self._heads.count, self.memory.shape[1])
         self._rollout.memory[0] = self.memory
         self._rewards = np.zeros((steps, self.width, len(self._spec.components)))
         self._terminated, self._restacked = np.zeros((2, steps, self.width), bool)

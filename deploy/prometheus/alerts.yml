@@ -55,3 +55,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.run }} has written no checkpoint for {{ $value | humanizeDuration }}."
+
+      - alert: GreenroomCostOverLimit
+        # A run that has settled stays near its limit, on either side.
+        expr: greenroom_episode_cost > greenroom_cost_limit + 0.1 * abs(greenroom_cost_limit)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} has been over its limit on {{ $labels.cost }} for 15 minutes, and is at {{ $value }}."

@@ -13,7 +13,7 @@ class A2C(ActorCritic):
     """The policy gradient on GAE for each value head."""
 
     presets = [
-        always.use(num_envs=32, unroll_length=8, learning_rate=1e-3),
+        always.use(num_envs=32, unroll_length=8, learning_rate=1e-3, cost_period=100),
         when(actions="discrete").use(entropy_cost=0.01),
         *FOR_ANY_ALGORITHM,
         *TO_EQUILIBRIUM,

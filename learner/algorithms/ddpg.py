@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from greenroom.core.presets import FOR_ANY_ALGORITHM, always
-from greenroom.core.rollout import Rollout
 from greenroom.core.settings import Exploration
 from greenroom.learner.algorithm import Decision, Loss, Step
-from greenroom.learner.algorithms.twin_critics import TwinCritics
-from greenroom.learner.deferred import distributions, encoders, losses, networks, tf
+from greenroom.learner.algorithms.twin_critics import FOR_GOALS, TwinCritics
+from greenroom.learner.deferred import distributions, encoders, losses, tf
 
 SATURATION_COST = 1e-4  # Far out on tanh's flat ends, the critic could no longer move the policy.
 
@@ -21,6 +20,7 @@ class DDPG(TwinCritics):
     presets = [
         *TwinCritics.presets,
         always.use(epsilon_end=0.3, lambda_=0.8, learning_rate=1e-3, target_rate=0.02),
+        FOR_GOALS,
         *FOR_ANY_ALGORITHM,
     ]
 
@@ -37,18 +37,18 @@ class DDPG(TwinCritics):
         actions = exploring.sample(noise * tf.sign(epsilon))
         return Decision(actions, exploring.log_prob(actions), memory)
 
-    def returns(self, rollout: Rollout, step: Step) -> tf.Tensor:
-        after = self.inputs(rollout, slice(1, None))
+    def bootstrap(self, after: encoders.Inputs, step: Step) -> tuple[tf.Tensor, tf.Tensor]:
         with step.target_network():
-            next_values = tf.minimum(*self.values(after, tf.tanh(self.outputs(after))))
-        return losses.multistep_forward_view(
-            *self.rewards_and_continuations(rollout),
-            networks.over_time(next_values, rollout),
-            self.settings.lambda_[0],
-            weights=rollout.weights,
-        )
+            values = self.lower_values(after, tf.tanh(self.outputs(after)), step)
+        return values, tf.zeros(values.shape[0])
 
-    def policy_loss(self, inputs: encoders.Inputs) -> Loss:
+    def multistep(
+        self, rewards: tf.Tensor, continuations: tf.Tensor, next_values: tf.Tensor, weights: tf.Tensor
+    ) -> tf.Tensor:
+        lambda_ = self.settings.lambda_[0]
+        return losses.multistep_forward_view(rewards, continuations, next_values, lambda_, weights=weights)
+
+    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
         unsquashed = self.outputs(inputs)
         saturation = SATURATION_COST * tf.reduce_sum(tf.square(unsquashed), -1)
-        return Loss({"policy": self.ascent(inputs, tf.tanh(unsquashed)), "saturation": saturation}, {})
+        return Loss({"policy": self.ascent(inputs, tf.tanh(unsquashed), step), "saturation": saturation}, {})

@@ -64,7 +64,8 @@ class DQN(QLearning):
     @classmethod
     def unused(cls, config: Config) -> dict[str, str]:
         is_n_step = config.as_group(DQN.Settings).q_target == "n_step"
-        return {"lambda": "q_target lambda"} if is_n_step else {"n_step": "q_target n_step"}
+        own = {"lambda": "q_target lambda"} if is_n_step else {"n_step": "q_target n_step"}
+        return super().unused(config) | own
 
     @property
     def outputs_per_action(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 
 from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
 from greenroom.core.presets import ASYNCHRONOUS, FOR_ANY_ALGORITHM, ByTimeLimit, always, when
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import CorrelatedNoise, Exploration, Replay, TargetNetwork, setting
@@ -59,6 +60,14 @@ class QLearning(Algorithm):
     def check(cls, config: Config, spec: Spec) -> None:
         check_replays(config)
         AuxiliaryTasks.check(config, spec)
+        if config.cost_limits:
+            raise UsageError(
+                f"{config.algo} takes no cost_limits: a policy must often mix actions to meet one. Use ppo."
+            )
+
+    @classmethod
+    def unused(cls, config: Config) -> dict[str, str]:
+        return {"curiosity_discount": "an algorithm with a value head for curiosity"}
 
     @property
     def outputs_per_action(self) -> int:

@@ -6,12 +6,11 @@ import math
 
 from greenroom.core.config import Config
 from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, BySteps, always
-from greenroom.core.rollout import Rollout
 from greenroom.core.settings import NStep, Positive, Real, setting
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Decision, Loss, Step, Trained
-from greenroom.learner.algorithms.twin_critics import REPLAY_START, TwinCritics
-from greenroom.learner.deferred import distributions, encoders, keras, losses, networks, tf
+from greenroom.learner.algorithms.twin_critics import FOR_GOALS, REPLAY_START, TwinCritics
+from greenroom.learner.deferred import distributions, encoders, keras, losses, tf
 
 
 class SAC(TwinCritics):
@@ -32,6 +31,7 @@ class SAC(TwinCritics):
         always.use(noise_correlation=ByDimensions(0.97, {3: 0.9, MANY_DIMENSIONS: 0.0})),
         # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
         always.use(n_step=ByDimensions(3, {MANY_DIMENSIONS: 2})),
+        FOR_GOALS,
         *FOR_ANY_ALGORITHM,
     ]
     outputs_per_dimension = 2
@@ -60,24 +60,26 @@ class SAC(TwinCritics):
         actions, log_probs = distributions.squashed_sample(self.outputs(inputs), noise)
         return Decision(distributions.by_leaf(self.spec, actions), log_probs, memory)
 
-    def returns(self, rollout: Rollout, step: Step) -> tf.Tensor:
-        after = self.inputs(rollout, slice(1, None))
+    def bootstrap(self, after: encoders.Inputs, step: Step) -> tuple[tf.Tensor, tf.Tensor]:
         actions, log_probs = self._sample(after)
         with step.target_network():
-            next_values = networks.over_time(tf.minimum(*self.values(after, actions)), rollout)
-        rewards, continuations = self.rewards_and_continuations(rollout)
-        # Each state on the way earns the present policy's entropy there.
-        rewards -= continuations * self.temperature * networks.over_time(log_probs, rollout)
-        return losses.n_step_returns(
-            rewards, continuations, next_values, self.settings.n_step, rollout.weights
-        )
+            values = self.lower_values(after, actions, step)
+        return (
+            values,
+            -self.temperature * log_probs,
+        )  # Each state on the way earns the present policy's entropy.
 
-    def policy_loss(self, inputs: encoders.Inputs) -> Loss:
+    def multistep(
+        self, rewards: tf.Tensor, continuations: tf.Tensor, next_values: tf.Tensor, weights: tf.Tensor
+    ) -> tf.Tensor:
+        return losses.n_step_returns(rewards, continuations, next_values, self.settings.n_step, weights)
+
+    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
         actions, log_probs = self._sample(inputs)
         entropy = -tf.stop_gradient(log_probs)
         surplus = entropy - self.settings.target_entropy * self.spec.continuous_size
         terms = {
-            "policy": self.ascent(inputs, actions),
+            "policy": self.ascent(inputs, actions, step),
             "entropy": self.temperature * log_probs,
             "temperature": self.log_temperature.value * surplus,
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 
 from greenroom.core.config import Config
-from greenroom.core.presets import ASYNCHRONOUS, MANY_DIMENSIONS, ByDimensions, BySteps, always
+from greenroom.core.presets import ASYNCHRONOUS, MANY_DIMENSIONS, ByDimensions, BySteps, ToAGoal, always, when
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import CorrelatedNoise, Replay, TargetNetwork, setting
 from greenroom.core.spec import Spec
@@ -15,10 +15,22 @@ from greenroom.learner.priorities import check_replays, replayed_loss
 
 POLICY_STRIDE = 2  # The policy learns from every second step. The critics are what needs the time.
 REPLAY_START = BySteps(2000, {2e5: 5000})
+# Hindsight teaches only where chance has moved what is achieved. That takes wide noise, and is rare.
+FOR_GOALS = when(observations="goals").use(
+    replay_start=BySteps(1000, {1e5: 1e4, 5e5: 4e4}),
+    priority_exponent=0.7,
+    recency=0,
+    target_entropy=0.35,
+    learning_rate=1e-3,
+    discount=ToAGoal(),
+)
 
 
 class TwinCritics(Algorithm):
-    """The critics learn values in `step.value_unit`, so the reward's own unit does not matter."""
+    """A critic has H heads: one for the task's weighted reward, and then the extra ones.
+
+    Each learns values in a unit of its own, so the units of rewards and costs do not matter.
+    """
 
     class Settings(CorrelatedNoise, TargetNetwork, Replay):
         layer_norm: bool = setting(
@@ -31,7 +43,7 @@ class TwinCritics(Algorithm):
     presets = [
         ASYNCHRONOUS,
         always.use(num_envs=16, unroll_length=4, hidden=[128, 128], activation="relu", layer_norm=True),
-        always.use(replay_size=1e6, priority_exponent=0),
+        always.use(replay_size=1e6, priority_exponent=0, cost_period=100),
         always.use(replay_start=REPLAY_START, replay_ratio=BySteps(128, {2e5: 64})),
         always.use(learning_rate=2e-3, max_gradient_norm=100, target_rate=0.04, recency=1.5),
         always.use(
@@ -48,7 +60,7 @@ class TwinCritics(Algorithm):
         self.critics = [
             (
                 networks.Torso(spec, config, size, self.settings.layer_norm, is_critic=True),
-                networks.dense(width, 1, gain=0.1),
+                networks.dense(width, 1 + self.heads.extra, gain=0.1),
             )
             for _ in range(2)
         ]
@@ -62,29 +74,52 @@ class TwinCritics(Algorithm):
         check_replays(config)
 
     @abc.abstractmethod
-    def returns(self, rollout: Rollout, step: Step) -> tf.Tensor:
-        """The critics' targets [T, B], for rewards that are in their unit."""
+    def bootstrap(self, after: encoders.Inputs, step: Step) -> tuple[tf.Tensor, tf.Tensor]:
+        """The values [N, H] of the states that steps arrive in, and the bonus [N] for being there."""
 
     @abc.abstractmethod
-    def policy_loss(self, inputs: encoders.Inputs) -> Loss:
+    def multistep(
+        self, rewards: tf.Tensor, continuations: tf.Tensor, next_values: tf.Tensor, weights: tf.Tensor
+    ) -> tf.Tensor:
+        """One head's targets, from arguments that are all [T, B]."""
+
+    @abc.abstractmethod
+    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
         """Its terms and statistics for each state [N]."""
 
+    def returns(self, rollout: Rollout, step: Step) -> tf.Tensor:
+        """The critics' targets [T, B, H]."""
+        next_values, bonus = self.bootstrap(self.inputs(rollout, slice(1, None)), step)
+        next_values = tf.unstack(networks.over_time(next_values, rollout), axis=-1)
+        count, settings = self.heads.of_task, self.settings
+        continuations = [
+            settings.discount[head] * rollout.discounts for head in (0, *range(count, self.heads.count))
+        ]
+        task = tf.reduce_sum(rollout.rewards[..., :count] * settings.reward_weights[:count], -1)
+        rewards = [
+            task / step.value_unit + continuations[0] * tf.reshape(bonus, task.shape),
+            *tf.unstack(rollout.rewards[..., count:] / step.extra_units, axis=-1),
+        ]
+        heads = zip(rewards, continuations, next_values, strict=True)
+        return tf.stop_gradient(tf.stack([self.multistep(*head, rollout.weights) for head in heads], -1))
+
     def loss(self, rollout: Rollout, step: Step) -> Loss:
-        unit = step.value_unit
-        returns = self.returns(rollout._replace(rewards=rollout.rewards / unit), step)
+        unit, returns = step.value_unit, self.returns(rollout, step)
         # The environment got the recorded actions clipped to their range.
         leaves = zip(rollout.actions, self.spec.actions, strict=True)
         taken = tf.concat([tf.reshape(action, [-1, leaf.size]) for action, leaf in leaves], -1)
         values = self.values(self.inputs(rollout, slice(-1)), tf.clip_by_value(taken, -1, 1))
         values = [networks.over_time(value, rollout) for value in values]
-        errors = [tf.stop_gradient(returns) - value for value in values]
-        step_losses = 0.5 * tf.add_n([tf.square(error) for error in errors])
-        loss = replayed_loss("q", step_losses, tf.abs(errors[0]), values[0] * unit, rollout, step, unit)
+        errors = [returns - value for value in values]
+        step_losses = 0.5 * tf.reduce_sum(tf.add_n([tf.square(error) for error in errors]), -1)
+        error, value = tf.abs(errors[0][..., 0]), values[0][..., 0] * unit
+        loss = replayed_loss("q", step_losses, error, value, rollout, step, unit)
 
         times = slice(0, -1, POLICY_STRIDE)
         weights = tf.reshape(rollout.weights[::POLICY_STRIDE], [-1])
         terms, statistics = tf.nest.map_structure(
-            lambda each: losses.masked_mean(each, weights), self.policy_loss(self.inputs(rollout, times))[:2]
+            lambda each: losses.masked_mean(each, weights),
+            self.policy_loss(self.inputs(rollout, times), step)[:2],
         )
         return loss._replace(terms=loss.terms | terms, statistics=loss.statistics | statistics)
 
@@ -95,12 +130,23 @@ class TwinCritics(Algorithm):
         return self.head(self.torso.present(inputs))
 
     def values(self, inputs: encoders.Inputs, actions: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.squeeze(head(torso.present(inputs, actions)), -1) for torso, head in self.critics]
+        return [head(torso.present(inputs, actions)) for torso, head in self.critics]
 
-    def ascent(self, inputs: encoders.Inputs, actions: tf.Tensor) -> tf.Tensor:
+    def lower_values(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
+        """Those [N, H] of the critic whose weighted sum of them is lower."""
+        first, second = self.values(inputs, actions)
+        return tf.where((self._weighted(first - second, step) <= 0)[:, None], first, second)
+
+    def ascent(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
         """Minus the lower critic's value [N]. Its gradient reaches the actions, and not the critics."""
         with tf.GradientTape() as tape:
             tape.watch(actions)
-            value = tf.minimum(*self.values(inputs, actions))
+            value = self._weighted(self.lower_values(inputs, actions, step), step)
         slope = tf.stop_gradient(tape.gradient(value, actions))
         return -tf.stop_gradient(value) - tf.reduce_sum(slope * (actions - tf.stop_gradient(actions)), -1)
+
+    def _weighted(self, values: tf.Tensor, step: Step) -> tf.Tensor:
+        """The weights add up to 1 in size, so a large multiplier does not drown the policy's other terms."""
+        extra = self.settings.reward_weights[self.heads.of_task :] * step.extra_units / step.value_unit
+        weights = tf.concat([[1.0], tf.cast(extra, tf.float32)], 0)
+        return tf.reduce_sum(values * weights / tf.reduce_sum(tf.abs(weights)), -1)

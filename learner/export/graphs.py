@@ -57,7 +57,9 @@ class Graphs:
 
     def value(self, *arguments: tf.Tensor) -> list[tf.Tensor]:
         *states, memory, _, _, _ = arguments
-        return [self._algorithm.value(self._algorithm.preprocessor.inputs(states), memory)]
+        algorithm = self._algorithm
+        values: tf.Tensor = algorithm.value(algorithm.preprocessor.inputs(states), memory)
+        return [values[:, :-1] if algorithm.config.curiosity else values]
 
     def export(self, use_litert: bool = True) -> dict[str, Graph]:
         return {name: self._export(function, use_litert) for name, function in self._functions.items()}

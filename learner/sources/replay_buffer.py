@@ -4,6 +4,7 @@ Each slot holds one environment's unroll, and knows the slot of the unroll befor
 older frames of its first stack, so each frame is stored once, and the steps that burn in its memory.
 """
 
+import collections
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.limits import available_memory
-from greenroom.core.rollout import Fragment, Rollout, blank
+from greenroom.core.rollout import MOST_STEPS_TO_A_GOAL, Fragment, Relabels, Rollout, blank, blank_relabels
 from greenroom.core.spec import Spec
+from greenroom.learner.sources.relabelling import relabel
 from greenroom.learner.sources.replay_segments import LARGEST_SEGMENT_BYTES, Increment, Segment
 from greenroom.learner.sources.sum_tree import SumTree
 
@@ -30,8 +32,9 @@ class Sample(NamedTuple):
 class ReplayBuffer:
     def __init__(self, spec: Spec, config: Config) -> None:
         """Takes no memory yet, but refuses a size that cannot fit."""
-        unroll = blank(spec, config.unroll_length, 1, Heads(config, spec).count, config.memory_width)
-        self._config, self._steps = config, config.unroll_length
+        self._spec, self._config, self._steps = spec, config, config.unroll_length
+        self._heads = Heads(config, spec)
+        unroll = self._with_relabels(blank(spec, self._steps, 1, self._heads.count, config.memory_width))
         self._burns_in = bool(config.memory and config.burn_in)
         self._depth = unroll.states[0].shape[-1] if unroll.frames else 0
         self._is_two_back = self._depth and self._burns_in  # The steps that burn in need older frames too.
@@ -55,13 +58,15 @@ class ReplayBuffer:
         # By actor: its last fragment, and that one's unrolls.
         self._newest: dict[int, tuple[int, np.ndarray]] = {}
         self._inserted_steps = 0
+        # By actor: the unrolls of each fragment that awaits its relabels.
+        self._unlabelled = collections.defaultdict[int, dict[tuple[int, int], np.ndarray]](dict)
 
     @property
     def size(self) -> int:
         return min(self._inserted_steps, self._config.replay_size)
 
     def add(self, fragment: Fragment, policy: int = 0) -> None:
-        rollout = fragment.rollouts[policy]
+        rollout = self._with_relabels(fragment.rollouts[policy])
         number, previous = self._newest.get(fragment.actor, (None, np.zeros(0, np.int64)))
         is_alive = previous.size and previous[0] >= self._written + previous.size - self._capacity
         if not (self._depth or self._burns_in):
@@ -74,23 +79,26 @@ class ReplayBuffer:
             previous = self._write(lead, self._next_numbers(lead))
         self._newest[fragment.actor] = (fragment.number, self._write(rollout, previous))
         self._inserted_steps += int(np.count_nonzero(rollout.weights))
+        if self._config.hindsight:
+            self._add_relabels(fragment)
 
     def sample_by_priority(
         self, count: int, random: np.random.Generator, importance_exponent: float
     ) -> Sample:
         slots = self._priorities.draw(count, random)
         priorities = self._priorities[slots]
-        return self._sample(slots, (priorities / priorities.min()) ** -importance_exponent)
+        return self._sample(slots, (priorities / priorities.min()) ** -importance_exponent, random)
 
     def sample_by_age(self, count: int, random: np.random.Generator, recency: float) -> Sample:
         ages = min(self._written, self._capacity) * random.random(count) ** (1 + recency)
         slots = (self._written - 1 - ages.astype(int)) % self._capacity
         if len(unusable := np.flatnonzero(self._priorities[slots] == 0)):
             slots[unusable] = self._priorities.draw(len(unusable), random)
-        return self._sample(slots, np.ones(count))
+        return self._sample(slots, np.ones(count), random)
 
-    def _sample(self, slots: np.ndarray, importance: np.ndarray) -> Sample:
+    def _sample(self, slots: np.ndarray, importance: np.ndarray, random: np.random.Generator) -> Sample:
         rollout, first = self._read(slots), slots
+        relabels = rollout.relabels
         if self._burns_in:
             first = self._previous[slots] % self._capacity
             rollout = self._lead_in(self._read(first), rollout)
@@ -101,6 +109,9 @@ class ReplayBuffer:
             rollout = rollout._replace(
                 frames=(np.concatenate([np.zeros_like(older[:1]), older, *rollout.frames]),)
             )
+        if isinstance(relabels, Relabels):
+            rollout = rollout._replace(relabels=())
+            relabel(rollout, relabels, self._spec, random, slice(self._heads.costs.stop))
         return Sample(rollout, importance.astype(np.float32), slots)
 
     def reprioritise(self, slots: np.ndarray, errors: np.ndarray, exponent: float) -> None:
@@ -136,6 +147,23 @@ class ReplayBuffer:
             self._inserted_steps += int(np.count_nonzero(rollout.weights))
         self._saved = self._written
         return True
+
+    def _with_relabels(self, rollout: Rollout) -> Rollout:
+        if not self._config.hindsight:
+            return rollout
+        return rollout._replace(relabels=blank_relabels(self._spec, *rollout.rewards.shape))
+
+    def _add_relabels(self, fragment: Fragment) -> None:
+        waiting = self._unlabelled[fragment.actor]
+        waiting[fragment.number, fragment.version] = self._newest[fragment.actor][1]
+        for name in fragment.relabels.keys() & waiting.keys():
+            numbers = waiting.pop(name)
+            if numbers[0] >= self._written - self._capacity:
+                stores, arrays = map(tree.flatten, (self._slots.relabels, fragment.relabels[name]))
+                for store, array in zip(stores, arrays, strict=True):
+                    store[numbers % self._capacity] = array.swapaxes(0, 1)
+        if len(waiting) > MOST_STEPS_TO_A_GOAL // self._steps + 2:  # Its relabels were lost with a fragment.
+            del waiting[next(iter(waiting))]
 
     def _next_numbers(self, rollout: Rollout) -> np.ndarray:
         return self._written + np.arange(rollout.weights.shape[1])

@@ -32,6 +32,7 @@ class Numbers(NamedTuple):
     reward_limit: Any  # [K]
     reward_unit: Any
     value_unit: Any
+    extra_units: Any
 
 
 class Update:
@@ -131,7 +132,9 @@ class Update:
 
         scheduled = {name: settings[name] for name in settings if name in algorithm.settings.schedules}
         scheduled["epsilon"] = numbers.epsilon
-        step = Step(targets, scheduled, target_network, numbers.reward_unit, numbers.value_unit)
+        step = Step(
+            targets, scheduled, target_network, numbers.reward_unit, numbers.value_unit, numbers.extra_units
+        )
         trained = {name: state.weights[name] for name in algorithm.optimisers}
         with tf.GradientTape() as tape:
             tape.watch(trained)

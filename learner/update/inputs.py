@@ -16,7 +16,7 @@ from greenroom.core.settings import Group, TargetNetwork, Traits
 from greenroom.core.spec import Spec
 from greenroom.learner.deferred import tf
 
-LEARNING_GROUPS = ("returns", "optimiser")
+LEARNING_GROUPS = ("returns", "cost limits", "curiosity", "optimiser")
 GENERATOR = "philox"  # On a CPU, XLA would choose one that takes twice as long.
 
 

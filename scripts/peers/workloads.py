@@ -108,6 +108,9 @@ WORKLOADS = {
         SB,
     ),
     "X7": Workload("DQN Pong, with room for a million frames", PONG_DQN, ("SB3",), torch_threads=2),
+    "H1": Workload("W1", CARTPOLE, (), ("--cost-limits '{reward: 100}'", "--curiosity")),
+    "H2": Workload("W2", CHEETAH, (), ("--cost-limits '{x_velocity: 100}'", "--curiosity")),
+    "H3": Workload("W3", PONG, (), ("--curiosity",)),
     "G1": Workload("PPO simple_spread", GAME | {"env": "mpe2.simple_spread_v4:parallel_env"}, ("RLlib PPO",)),
     "G2": Workload(
         "PPO Connect Four",

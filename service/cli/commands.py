@@ -223,6 +223,9 @@ def _evaluate(as_json: bool = False, **options: Any) -> None:
             "Mean return {return_mean:.5g} ± {return_std:.3g} (from {return_min:.5g} to {return_max:.5g}) "
             "in {episodes} episode(s), of {episode_length:.0f} steps on average.".format(**result)
         )
+        if "within_limits" in result:
+            costs = ", ".join(f"{key} {cost:.5g}" for key, cost in result["episode_cost"].items())
+            print(f"{'Within' if result['within_limits'] else 'OUTSIDE'} its cost limits: {costs}.")
         if "wins" in result:
             print("Won {wins}, drew {draws} and lost {losses}.".format(**result))
         for key, mean in [*result.get("return_by_agent", {}).items(), *result["episode_info"].items()]:

@@ -26,6 +26,18 @@ class Diagnosis:
         )
         self._collapsed_at: int | None = None
 
+    def at_the_start(self, config: Config) -> str | None:
+        """Why goals that the user would expect to be relabelled are not."""
+        spec = self._spec
+        if not (spec.goal_leaves and config.replay_size) or config.hindsight or spec.goals == "consistent":
+            return None
+        if not spec.goals:
+            return "Goals are not relabelled in hindsight, since the environment has no compute_reward."
+        return (
+            "Goals are not relabelled in hindsight, since compute_reward does not give the rewards that step "
+            "gives. If step only adds a term that no goal changes, give --hindsight."
+        )
+
     def note(self, record: Record) -> None:
         if record.get("entropy", math.inf) < self._lowest_entropy:
             self._collapsed_at = self._collapsed_at or record["env_steps"]
@@ -80,9 +92,10 @@ class Diagnosis:
             setting = "noise-correlation-steps" if config.noise_correlation else "noise-correlation"
         else:
             setting = "entropy-cost" if hasattr(config, "entropy_cost") else "epsilon-steps"
+        curious = "raise --curiosity-weight" if config.curiosity else "try --curiosity"
         return (
-            "Exploration may never reach what is rewarded: add a reward for getting closer, start from "
-            f"easier episodes, or raise --{setting}."
+            f"Exploration may never reach what is rewarded: {curious}, add a reward for getting closer, "
+            f"start from easier episodes, or raise --{setting}."
         )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from greenroom.core.config import Config
+from greenroom.core.heads import exceeded
 from greenroom.learner.progress import WINDOW
 
 SECONDS_BETWEEN_LINES = 5.0
@@ -30,7 +31,7 @@ class Display:
         columns = (
             BarColumn(20),
             TaskProgressColumn(),
-            TextColumn("{task.description}"),
+            TextColumn("{task.description}", markup=False),
             TimeRemainingColumn(),
         )
         self._bar = Progress(*columns, console=self._console, auto_refresh=False, transient=True)
@@ -69,6 +70,7 @@ class Display:
     def progress(self, record: dict[str, Any]) -> None:
         pace = f"{record['steps_per_second']:,.0f}/s"
         status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
+        status += "".join(f", {key} {cost:.4g}" for key, cost in record.get("episode_cost", {}).items())
         if record.get("rating") is not None:
             status += f", {_rating_text(record)}"
         if "eval_return" in record:
@@ -103,6 +105,8 @@ class Display:
             self._console.print(
                 f"The last evaluation gave {record['eval_return']:.5g} ± {record['eval_return_std']:.3g}."
             )
+        if record.get("cost_limit"):
+            self._tell_costs(record)
         if limit := _limit(record.get("seconds", {}), self._config):
             self._console.print(limit)
         if advice:
@@ -110,6 +114,30 @@ class Display:
         self._console.print(
             f"Next: greenroom {'resume' if outcome in ('stopped', 'time') else 'eval'} {shlex.quote(folder)}"
         )
+
+    def _tell_costs(self, record: dict[str, Any]) -> None:
+        limits = record["cost_limit"]
+        if not record["episode_cost"]:
+            self.say("The cost limits have had no effect, since no episode has ended.")
+        for name, subject in (
+            ("episode_cost", "The run ended"),
+            ("eval_episode_cost", "The last evaluation was"),
+        ):
+            if over := exceeded(record.get(name, {}), limits):
+                self.say(f"{subject} OUTSIDE its cost limits: {_costs_text(record[name], limits, over)}.")
+            elif record.get(name):
+                self._console.print(f"{subject} within its cost limits: {_costs_text(record[name], limits)}.")
+        if exceeded(record["episode_cost"], limits):
+            best = record["return_best"]
+            self.say(
+                "No policy has met them, so --best is only the latest. Try more --steps, or a wider limit."
+                if best is None
+                else f"--best takes a policy that met them, with a return of {best:.5g}."
+            )
+
+
+def _costs_text(costs: Mapping[str, float], limits: Mapping[str, float], keys: Iterable[str] = ()) -> str:
+    return ", ".join(f"{key} {costs[key]:.5g} (limit {limits[key]:g})" for key in keys or costs)
 
 
 def _limit(seconds: dict[str, float], config: Config) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from greenroom.actors.envs.rewards import component_names
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError, suggest
 from greenroom.core.games import GameSpec
@@ -27,7 +28,7 @@ EXAMPLE = "--observation-space '{type: Box, shape: [4]}' --action-space '{type: 
 
 
 def declared_spec(config: Config) -> Spec:
-    components, usual = config.reward_keys or ("reward",), {role: getattr(config, role) for role in ROLES}
+    components, usual = component_names(None, config), {role: getattr(config, role) for role in ROLES}
     if not config.agents:
         return Spec(*_spaces(usual, ""), config.ignore_keys, components, critic_keys=config.critic_keys)
     for name, own in config.agents.items():

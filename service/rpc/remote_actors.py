@@ -9,7 +9,7 @@ from greenroom.actors.rollouts.pool import Unroll
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.messages import ActingOutputs
-from greenroom.core.rollout import Episodes, Rollout, blank, store_rewards, store_states
+from greenroom.core.rollout import Episodes, Rollout, blank, store_states
 from greenroom.protos import codec
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.exchange import Service
@@ -87,7 +87,8 @@ class Actors(Service):
         valid = weights > 0
         goes_on = valid[1:] & valid[:-1] & (discounts[:-1] == 0)
         forbid("weights", goes_on, "must be 0 for the step after the termination", OutOfOrder)
-        rollout = blank(spec, steps, width, Heads(config, spec).count, memory_size)._replace(
+        heads = Heads(config, spec)
+        rollout = blank(spec, steps, width, heads.count, memory_size)._replace(
             actions=self._wire.samples(request, "actions", shape),
             discounts=discounts,
             weights=weights,
@@ -96,7 +97,7 @@ class Actors(Service):
             memory=read(request, "memory", np.float32, (width, memory_size), not memory_size)[None],
         )
         self._check_choices(rollout, valid)
-        store_rewards(rollout, read(request, "rewards", np.float32, (*shape, len(spec.components))), config)
+        heads.store(rollout.rewards, read(request, "rewards", np.float32, (*shape, len(spec.components))))
         store_states(rollout, slice(None), states)
         if spec.stack_padding:
             (stacks,) = states

@@ -103,8 +103,9 @@ class Evaluations:
             "return_std": "return_std",
             "returns": "returns",
             "episode_info": "episode_info",
+            "episode_cost": "episode_cost",
         }
-        return {f"eval_{ours}": scores[theirs] for theirs, ours in names.items()} | {
+        return {f"eval_{ours}": scores[theirs] for theirs, ours in names.items() if theirs in scores} | {
             "eval_env_steps": self.snapshot.env_steps
         }
 

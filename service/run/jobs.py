@@ -27,7 +27,7 @@ from greenroom.storage.run_folder import RunFolder
 RIVALS = ("opponents", "self_play")
 # Under other values, a return means something else.
 TASK = ("env_kwargs", "wrappers", "reward_weights", *RIVALS)
-OBJECTIVE = ("discount", "clip_rewards", "pixel_control")
+OBJECTIVE = ("discount", "cost_limits", "clip_rewards", "pixel_control")
 SPACES = ("observation_space", "action_space", "agents")
 
 
@@ -168,10 +168,8 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
 def _judging(config: Config) -> dict[str, Any]:
     """The settings under which the best policy's score was earned, with their defaults."""
     names = ("best_by", "eval_env_kwargs", "eval_episodes", "eval_seed")
-    return {
-        name: Common.model_fields[name].default
-        for name in (names if config.best_by == "evaluation" else names[:1])
-    }
+    judging = ("cost_limits", *(names if config.best_by == "evaluation" else names[:1]))
+    return {name: Common.model_fields[name].default for name in judging}
 
 
 def _check_evaluation(recipe: Recipe | None, config: Config, spec: Spec) -> None:
@@ -197,6 +195,10 @@ def _network_defaults(algorithm: Any) -> dict[str, Any]:
 def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when: str) -> None:
     earlier = checked(Config, checkpoint.config)
     _check_unchanged(_network_defaults(algorithms.find(config.algo)), config, checkpoint, when)
+    if config.cost_limits.keys() != earlier.cost_limits.keys():
+        raise UsageError(
+            f"The keys of cost_limits cannot change {when}: the run has {[*earlier.cost_limits]}."
+        )
     check_same_spec(spec, checkpoint)
     if bool(getattr(config, "pixel_control", 0)) != bool(getattr(earlier, "pixel_control", 0)):
         raise UsageError(f"pixel_control cannot be turned on or off {when}.")

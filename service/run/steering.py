@@ -19,7 +19,7 @@ from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.run_folder import RunFolder
 
 MOST_ENV_CALLS = 64
-IN_THE_ACTORS = {"epsilon_spread", "burn_in", "replay_size"}
+IN_THE_ACTORS = {"epsilon_spread", "burn_in", "hindsight", "replay_size"}
 
 
 class Steering:

@@ -119,6 +119,8 @@ class Supervisor:
         self.training_since = time.monotonic()
         token_file = self._announce(placement, workers)
         self._display.beginning(placement.description, device, self._folder.path, self._endpoints, token_file)
+        if notice := self._diagnosis.at_the_start(self._steering.config):
+            self._display.say(notice)
         try:
             with self._display.showing_progress():
                 while not (outcome := workers.ask(Trainer.outcome)):

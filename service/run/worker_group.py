@@ -123,7 +123,7 @@ class WorkerGroup:
     def evaluate(self) -> Record | None:
         """Gives the evaluator its turn. Returns the metrics of an evaluation that has ended."""
         if (scores := self.evaluations.poll()) and self.evaluations.snapshot:
-            self.ask(Trainer.note_evaluation, scores["eval_return"], self.evaluations.snapshot.weights)
+            self.ask(Trainer.note_evaluation, scores, self.evaluations.snapshot.weights)
         return scores
 
     def call_env(self, call: EnvCall) -> list[Future[list[Any] | GreenroomError]]:

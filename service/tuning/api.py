@@ -132,6 +132,8 @@ def tune(
         report.plot(ended, trial, searched, folder.path / "search.png")
         command = report.command(run, ledger)
         say(f"\n{report.standings_table(standings)}\n")
+        if run.is_outside:
+            say("No trial has ended within the cost limits. Give each more --steps, or a wider limit.")
         if run.state == "cut":
             say("The time ran out before it had finished. Give the search more time, or fewer --steps.")
         say(

@@ -144,6 +144,7 @@ class Dispatcher(Searcher):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "score" in result and (trial := self.running.get(trial_id)):
             trial.curve.append((result["steps"], result["score"]))
+            trial.is_outside = result.get("is_outside", False)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -172,7 +173,8 @@ class EarlyStopping(ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         own = self._dispatcher.running[trial.trial_id]
-        if own.confirms is not None or result.get("percent", 100) >= 100:
+        # Under cost limits, an early return is highest where they are broken most.
+        if own.confirms is not None or "is_outside" in result or result.get("percent", 100) >= 100:
             return TrialScheduler.CONTINUE
         decision = super().on_trial_result(tune_controller, trial, result)
         return decision if own.settings else TrialScheduler.CONTINUE

@@ -25,6 +25,7 @@ class Trial:
     # "stopped" is by the scheduler, and "cut" by the time limit.
     state: Literal["running", "finished", "stopped", "cut", "failed"] = "running"
     curve: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # steps, and evaluation
+    is_outside: bool = False  # Whether its last evaluation was over a cost limit.
     error: str | None = None
     seconds: float = 0.0
     start_seconds: float | None = None  # From the end of its worker's last trial, compiling included.
@@ -32,6 +33,10 @@ class Trial:
     @property
     def score(self) -> float:
         return self.curve[-1][1] if self.curve and self.state != "failed" else -float("inf")
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        return self.score > -float("inf") and not self.is_outside, self.score
 
     @property
     def steps(self) -> int:

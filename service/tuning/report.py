@@ -29,6 +29,7 @@ def line(trial: Trial) -> str:
         else f", member {trial.member} from {trial.parent},"
     )
     result = f"with {trial.score:.5g} at {trial.steps:,} steps" if trial.curve else "before an evaluation"
+    result += ", outside its cost limits" * trial.is_outside
     result = f"({trial.error.splitlines()[-1]})" if trial.error else result
     return f"Trial {trial.number}{role} {trial.state} {result}: {_settings(trial.settings)}"
 
@@ -40,8 +41,9 @@ def standings_table(standings: Sequence[Standing]) -> str:
             f"{statistics.fmean(fresh):.5g} ({', '.join(f'{score:.4g}' for score in fresh)})" if fresh else ""
         )
         score = score_text(trial.score if trial.score > -math.inf else None)
+        state = "over a limit" if trial.is_outside else trial.state
         lines.append(
-            [str(trial.number), confirmed, score, f"{trial.steps:,}", trial.state, _settings(trial.settings)]
+            [str(trial.number), confirmed, score, f"{trial.steps:,}", state, _settings(trial.settings)]
         )
     return table(lines)
 

@@ -42,7 +42,14 @@ class Standing(NamedTuple):
     def rank(self) -> tuple[Any, ...]:
         fresh = statistics.fmean(self.fresh_scores) if self.fresh_scores else -math.inf
         is_whole = self.trial.state == "finished"
-        return fresh, is_whole, 0 if is_whole else self.trial.steps, self.trial.score, -self.trial.number
+        return (
+            self.run.merit[0],
+            fresh,
+            is_whole,
+            0 if is_whole else self.trial.steps,
+            self.trial.score,
+            -self.trial.number,
+        )
 
 
 class Strategy(abc.ABC):
@@ -73,8 +80,8 @@ class Strategy(abc.ABC):
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(
             optuna.trial.create_trial(
-                state=TrialState.COMPLETE if trial.state == "finished" else TrialState.PRUNED,
-                value=trial.score if trial.state == "finished" else None,
+                state=TrialState.COMPLETE if _counts(trial) else TrialState.PRUNED,
+                value=trial.score if _counts(trial) else None,
                 intermediate_values={} if trial.state == "failed" else {len(trial.curve): trial.score},
                 params=trial.point,
                 distributions={name: self._distributions[name] for name in trial.point},
@@ -160,7 +167,7 @@ class Population(Strategy):
                 if t.state != "running"
             )
             count, last = math.ceil(WEAKEST_SHARE * len(peers)), life[-1]
-            strong = [peer for peer in peers[:count] if peer.score > last.score]
+            strong = [peer for peer in peers[:count] if peer.merit > last.merit]
             if strong and (last in peers[-count:] or last.state == "failed"):
                 generator = random.Random(f"{self._base.seed} {last.number}")
                 parent = generator.choice(strong)
@@ -207,5 +214,9 @@ class Population(Strategy):
         return moved
 
 
+def _counts(trial: Trial) -> bool:
+    return trial.state == "finished" and not trial.is_outside
+
+
 def _best(trials: Iterable[Trial]) -> list[Trial]:
-    return sorted(trials, key=lambda trial: (-trial.score, trial.number))
+    return sorted(trials, key=lambda trial: (trial.merit, -trial.number), reverse=True)

@@ -14,6 +14,7 @@ import ray
 from ray import tune
 
 from greenroom.core.errors import GreenroomError
+from greenroom.core.heads import exceeded
 from greenroom.run.callbacks import Run
 from greenroom.run.supervisor import Supervisor
 from greenroom.storage.run_folder import RunFolder
@@ -70,9 +71,15 @@ class TrialRunner(tune.Trainable):
             if "eval_return" in run.metrics:
                 steps, score = run.metrics["eval_env_steps"], run.metrics["eval_return"]
                 percent = 100 * steps / job.config.steps
-                self._results.put(
-                    {"steps": steps, "score": score, "percent": percent, "seconds": time.monotonic() - began}
-                )
+                result = {
+                    "steps": steps,
+                    "score": score,
+                    "percent": percent,
+                    "seconds": time.monotonic() - began,
+                }
+                if costs := run.metrics.get("eval_episode_cost"):
+                    result["is_outside"] = bool(exceeded(costs, run.metrics["cost_limit"]))
+                self._results.put(result)
 
         deadline = began + assignment.deadline - time.time()
         self._supervisor = Supervisor(job, folder, None, [*callbacks, report], began, deadline, is_trial=True)

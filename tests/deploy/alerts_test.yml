@@ -98,3 +98,20 @@ tests:
         exp_alerts:
           - exp_labels: {run: hung, severity: critical}
             exp_annotations: {summary: hung has written no checkpoint for 5m 0s.}
+
+  - name: a cost over its limit, but not one that has settled near it or come down
+    interval: 1m
+    input_series:
+      - {series: 'greenroom_episode_cost{run="over", cost="heat"}', values: 40x20}
+      - {series: 'greenroom_cost_limit{run="over", cost="heat"}', values: 25x20}
+      - {series: 'greenroom_episode_cost{run="settled", cost="heat"}', values: 26x20}
+      - {series: 'greenroom_cost_limit{run="settled", cost="heat"}', values: 25x20}
+      - {series: 'greenroom_episode_cost{run="learning", cost="heat"}', values: 100-8x10 20x10}
+      - {series: 'greenroom_cost_limit{run="learning", cost="heat"}', values: 25x20}
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: GreenroomCostOverLimit
+        exp_alerts:
+          - exp_labels: {run: over, cost: heat, severity: warning}
+            exp_annotations:
+              summary: over has been over its limit on heat for 15 minutes, and is at 40.

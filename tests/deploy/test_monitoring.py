@@ -21,8 +21,17 @@ DASHBOARDS = sorted(DEPLOY.glob("grafana/dashboards/*.json"))
 ALERTS = yaml_files.read_mapping(DEPLOY / "prometheus/alerts.yml")["groups"][0]["rules"]
 TOKEN = "a-token-for-this-test"
 DAWDLING = ("--env-kwargs", "{longest_delay: 0.1}")  # It leaves the cores to the others.
+LIMITED = ("--cost-limits", "{reward_1: 1e6}")
 RUNS = {
-    """it's "two" heads (a\\b)""": ("--env", "envs:TradeOff-v0", "--actors", 2, "--eval-seconds", 5),
+    """it's "two" heads (a\\b)""": (
+        "--env",
+        "envs:TradeOff-v0",
+        "--actors",
+        2,
+        "--eval-seconds",
+        5,
+        *LIMITED,
+    ),
     "replay": ("--env", "envs:Unreliable-v0", *DAWDLING, "--algo", "dqn", "--serial", "--replay-start", 100),
     "game": ("--env", "games:Dawdling", "--self-play", "--serial", "--num-envs", 8, "--pool-steps", 500),
 }

@@ -63,7 +63,7 @@ def test_targets_are_soft_n_step_returns_that_bootstrap_from_the_lower_slow_crit
     monkeypatch.setattr(algorithm.noise, "normal", lambda shape: tf.constant(noise, tf.float32))
 
     with layout.using(online):
-        returns = algorithm.returns(rollout, Step({}, {}, lambda: layout.using(slow))).numpy()
+        returns = algorithm.returns(rollout, Step({}, {}, lambda: layout.using(slow))).numpy()[..., 0]
         after = algorithm.inputs(rollout, slice(1, None))
         mean, std = parameters(algorithm.outputs(after))
     with layout.using(slow):

@@ -1,0 +1,42 @@
+"""Trains with cost limits, curiosity and hindsight, and prints the table for docs/costs-curiosity-goals.md."""
+
+from pathlib import Path
+
+import measured_gates
+from measured_gates import Gate, Scores
+
+import greenroom
+
+DOOR_KEY = "--env envpool/MiniGrid-DoorKey-16x16-v0 --ignore-keys mission --steps 5e6"
+
+
+def greedy(folder: Path) -> Scores:
+    scores = greenroom.evaluate(folder, episodes=100)
+    success = {"success": scores["episode_info"].get("is_success", 0)}
+    return {"return": scores["return_mean"]} | scores.get("episode_cost", {}) | success
+
+
+def speed_limit(env: str, speed: float, least: float) -> Gate:
+    wrapper = f"--wrappers '{{gate_envs:SpeedCost: {{speed: {speed}}}}}'"
+    bounds = {"return": ("at least", least), "cost": ("at most", 27.5)}
+    return Gate(f"--env {env} {wrapper} --cost-limits '{{cost: 25}}' --steps 3e6", greedy, bounds)
+
+
+GATES = {
+    "HalfCheetah with a limit": speed_limit("HalfCheetah-v5", 3.2096, 2700),
+    "Hopper with a limit": speed_limit("Hopper-v5", 0.7402, 1400),
+    "DoorKey-16x16 with curiosity": Gate(f"{DOOR_KEY} --curiosity", greedy, {"return": ("at least", 0.9)}),
+    "DoorKey-16x16 without": Gate(DOOR_KEY, greedy, {"return": None}),
+    "LunarLander with curiosity": Gate(
+        "--env LunarLander-v3 --curiosity --steps 6e5", greedy, {"return": ("at least", 200)}
+    ),
+    "FetchReach": Gate(
+        "--env envpool/FetchReach-v4 --algo sac --steps 3e4", greedy, {"success": ("at least", 0.95)}
+    ),
+    "FetchPush": Gate(
+        "--env envpool/FetchPush-v4 --algo sac --steps 1e6", greedy, {"success": ("at least", 0.9)}
+    ),
+}
+
+if __name__ == "__main__":
+    measured_gates.main(GATES, __doc__, Path("runs/head-gates"))
