@@ -23,6 +23,11 @@ class Batching(NamedTuple):
         minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
         return cls(True, unrolls * minibatches, 1, minibatches)
 
+    @classmethod
+    def logged(cls, config: Config) -> "Batching":
+        unrolls = max(round(config.batch_size / config.unroll_length), 1)
+        return cls(True, unrolls * config.minibatches, config.epochs, config.minibatches)
+
     def steps(self, config: Config) -> int:
         """In the batch of one update."""
         return self.items * (config.unroll_length if self.by_sequence else 1)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSe
 from greenroom.core import keywords, own_code, yaml_files
 from greenroom.core.errors import UsageError
 from greenroom.core.settings import (
+    DATASET,
     MEMORY,
     SELF_PLAY,
     Count,
@@ -60,6 +61,11 @@ def _by_pattern(value: Any) -> Any:
     return {str(key): str(one) if type(one) is int else one for key, one in value.items()}
 
 
+def _dataset(name: str) -> str:
+    """A folder is made absolute, and any other name is an id."""
+    return os.path.abspath(name) if name and (os.path.isdir(name) or name.startswith(".")) else name  # noqa: PTH100, PTH112
+
+
 def is_function(opponent: str) -> bool:
     return opponent != RANDOM and not os.path.isabs(opponent)  # noqa: PTH117
 
@@ -75,6 +81,7 @@ def _opponent(value: Any) -> Any:
 Port = Annotated[Whole, Field(le=65535)]
 PathText = Annotated[str, BeforeValidator(_path_text)]
 AbsolutePath = Annotated[PathText, AfterValidator(os.path.abspath)]  # Workers have other working folders.
+Dataset = Annotated[PathText, AfterValidator(_dataset)]
 Code = Annotated[str, BeforeValidator(own_code.name_of)]
 Environment = Annotated[Code, BeforeValidator(_not_an_instance)]
 _AS_JSON = PlainSerializer(keywords.to_json, when_used="json")
@@ -113,10 +120,16 @@ class Common(Group):
     )
     algo: Code = _setting("run", "ppo", "One that `greenroom list` shows, or your own as module:Class.")
     preset: str | None = _setting("run", None, "For your own algorithm: the one whose presets it takes.")
+    dataset: Dataset | None = _setting("run", None, "Logged episodes to learn from: a Minari id or folder.")
+    dataset_megabytes: Positive = _setting(
+        "run", 256.0, "How much of it is in memory at a time.", needs=DATASET
+    )
     init_from: PathText | None = _setting("run", None, "A run whose weights and task this one starts from.")
     best: bool = _setting("run", False, "Take that run's best policy, not its latest.", needs=_INIT_FROM)
     run_dir: PathText | None = _setting("run", None, "The run folder; a new one under runs/ if not given.")
-    steps: Count = _setting("run", 1_000_000, "The run's total of real environment transitions.")
+    steps: Count = _setting(
+        "run", 1_000_000, "The run's total of real transitions, or offline of those trained on."
+    )
     stop_at_return: Real | None = _setting("run", None, "Stop when 100 episodes in a row average this.")
     stop_at_steps: Count | None = _setting(
         "run", None, "Stop here, with the schedules still set for --steps."
@@ -310,7 +323,7 @@ class Common(Group):
     curiosity: bool = _setting("curiosity", False, "Also reward what is new.", shapes_network=True)
     curiosity_weight: NonNegative = _setting(
         "curiosity",
-        0.02,
+        0.01,
         "The spread of that reward, as a share of a typical reward of the task.",
         needs=_CURIOSITY,
         schedule="curiosity_schedule",
@@ -339,6 +352,10 @@ class Config(LoopSettings, Common):
     def memory_width(self) -> int:
         """The size of the recurrent state, of which an LSTM has two parts."""
         return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
+
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.dataset) and not self.actors and self.grpc_port is None
 
     @property
     def cost_keys(self) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ FAMILIES = {
     "steps_per_second": Family("Transitions trained on each second, over the last five records."),
     "return_mean": Family("Mean weighted return of the last 100 episodes."),
     "return_best": Family(
-        "The best policy's score: a full window's return_mean, a rating or an eval_return."
+        "The best policy's score: a full return_mean, a rating, an eval_return or -held_out_loss."
     ),
     "episode_info": Family("For each number in info, its mean at the ends of the last 100 episodes.", "key"),
     "eval_return": Family("Mean return of the latest greedy evaluation."),
@@ -41,6 +41,9 @@ FAMILIES = {
     "by_policy": Family("In a game, each policy's return and the metrics of its updates.", "policy metric"),
     "episode_length": Family("Mean length of the last 100 episodes."),
     "loss": Family("Each term of the loss, as weighted in the sum; value/HEAD for each head.", "term"),
+    "held_out_loss": Family(
+        "Offline with no environment, the policy's loss on episodes that it never trains on."
+    ),
     "entropy": Family("The policy's entropy, in nats."),
     "kl": Family("Estimated KL divergence of the policy from the one that the update began with."),
     "clipped_fraction": Family("The share of steps whose probability ratio is outside PPO's range."),

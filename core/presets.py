@@ -10,7 +10,7 @@ from greenroom.core.spec import Spec
 
 # Of a Box action. With so many, lasting noise has shown no gain, and old actions are far from the policy.
 MANY_DIMENSIONS = 4
-LONG_RUN = 6e5  # steps
+LONG_RUN, LONGEST_RECALL = 6e5, 256  # steps
 
 
 class Task(NamedTuple):
@@ -43,6 +43,7 @@ class Preset(NamedTuple):
             + ["goals"] * (spec.goals == "consistent"),
             "actions": ["continuous" if spec.continuous_size else "discrete"],
             "memory": [config.memory or "none"],
+            "start": ["dataset"] * bool(config.dataset) + ["clone"] * spec.follows_a_clone,
             "agents": ["several"] + ["self-play"] * config.self_play if spec.agents else ["one"],
         }
         return all(
@@ -52,7 +53,13 @@ class Preset(NamedTuple):
 
 
 def when(
-    *, env: str = "", observations: str = "", actions: str = "", memory: str = "", agents: str = ""
+    *,
+    env: str = "",
+    observations: str = "",
+    actions: str = "",
+    memory: str = "",
+    agents: str = "",
+    start: str = "",
 ) -> Preset:
     """Each condition lists patterns, apart by spaces, of which one must match.
 
@@ -60,6 +67,7 @@ def when(
     They are goals too where hindsight can relabel them.
     `actions` are discrete or continuous, and `memory` is none, lstm or gru.
     `agents` are one or several, and may be in self-play too.
+    `start` is dataset where the run has one, and clone where it starts from a policy learned offline.
     """
     conditions = {
         "env": env,
@@ -67,6 +75,7 @@ def when(
         "actions": actions,
         "memory": memory,
         "agents": agents,
+        "start": start,
     }
     return Preset({fact: tuple(text.split()) for fact, text in conditions.items() if text}, {})
 
@@ -88,6 +97,16 @@ class ByTimeLimit(Default):
 
     def __str__(self) -> str:
         return "0.98..0.997"
+
+
+class WholeEpisodes(Default):
+    """An unroll that holds the longest episode, up to a bound."""
+
+    def __call__(self, task: Task) -> int:
+        return min((task.spec.time_limit or LONGEST_RECALL) + 1, LONGEST_RECALL)
+
+    def __str__(self) -> str:
+        return f"2..{LONGEST_RECALL}"
 
 
 class ToAGoal(Default):
@@ -152,6 +171,13 @@ TO_EQUILIBRIUM = (
     when(agents="self-play").use(magnet_rate=BySteps(0.01, {5e5: 0.004, 1.5e6: 0.002, 2.5e6: 0.001})),
     when(agents="self-play").use(learning_rate_schedule="linear", entropy_schedule="linear"),
     when(agents="self-play", actions="discrete").use(entropy_cost=0.2),
+)
+AFTER_A_CLONE = when(start="clone").use(
+    squash_mean=True,
+    warm_up_steps=BySteps(1e4, {1.5e5: 3e4}),
+    learning_rate=1e-4,
+    noise_correlation=0,
+    entropy_cost=0,
 )
 FOR_ANY_ALGORITHM = (
     when(observations="images atari").use(

@@ -93,6 +93,7 @@ class Group(BaseModel):
 
 
 MEMORY = Needs("memory", lambda config, spec: config.memory)
+DATASET = Needs("dataset", lambda config, spec: config.dataset)
 SELF_PLAY = Needs("self_play", lambda config, spec: config.self_play)
 BOX_ACTION = Needs("a Box action", lambda config, spec: spec.continuous_size)
 _CORRELATION = Needs("noise_correlation", lambda config, spec: config.noise_correlation)
@@ -120,11 +121,32 @@ class Epochs(Group):
     minibatches: Count = setting(1, "Gradient steps in each pass.", **_FRESH)
 
 
-class Replay(Group):
+class Sampled(Group):
+    batch_size: Count = setting(
+        256,
+        "Transitions in a gradient step, rounded to whole unrolls.",
+        group="sampled batches",
+        needs=Needs("replay_size", lambda config, spec: config.replay_size or config.dataset),
+    )
+
+
+class Offline(Sampled, Epochs):
+    """An update has `minibatches` gradient steps."""
+
+
+class WarmUp(Group):
+    warm_up_steps: Whole = setting(
+        0, "Transitions in which only the critics learn, as after a cloned policy.", group="warm-up"
+    )
+
+
+class Replay(Sampled):
     replay_size: Whole = setting(0, "Transitions that replay holds.", group="replay")
     replay_start: Count = setting(2000, "Transitions in replay before learning starts.", **_REPLAY)
     replay_ratio: Positive = setting(8.0, "Transitions sampled for each one inserted.", **_REPLAY)
-    batch_size: Count = setting(256, "Transitions in a gradient step, rounded to whole unrolls.", **_REPLAY)
+    dataset_share: Annotated[Fraction, Field(gt=0, lt=1)] = setting(
+        0.5, "The share of each batch that comes from the dataset.", group="replay", needs=DATASET
+    )
     priority_exponent: Fraction = setting(0.6, "How far errors steer sampling; 0 is not at all.", **_REPLAY)
     importance_exponent: Fraction = setting(
         0.4, "How far importance weights make up for that.", group="replay", needs=_PRIORITIES
@@ -184,5 +206,5 @@ class CorrelatedNoise(Group):
     )
 
 
-class LoopSettings(CorrelatedNoise, Exploration, TargetNetwork, Replay, Epochs):
-    """All five. Where an algorithm does not declare one, its defaults leave the feature off."""
+class LoopSettings(WarmUp, CorrelatedNoise, Exploration, TargetNetwork, Replay, Epochs):
+    """All of them. Where an algorithm does not declare one, its defaults leave the feature off."""

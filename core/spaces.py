@@ -74,6 +74,28 @@ class Leaf:
         height = max(range(len(shape) - 1), key=lambda axis: (min(shape[axis : axis + 2]), axis))
         return (height, height + 1) if min(shape[height : height + 2]) >= SMALLEST_IMAGE_SIDE else None
 
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """All that a network depends on."""
+        categories = (self.choices.tolist(), self.start.tolist()) if self.is_categorical else ()
+        return self.shape, *categories, self.image_axes and self.dtype
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """A Box's lowest and highest values."""
+        return np.array([self.space.low, self.space.high], float).clip(-UNBOUNDED, UNBOUNDED)
+
+    @property
+    def range(self) -> np.ndarray:
+        """The middle and the unit of a Box action, which a policy gives between -1 and 1.
+
+        With one bound, -1 or 1 falls on it and the unit is 1. Whole numbers get equal shares of the range.
+        """
+        (low, high), (has_low, has_high) = self.bounds, np.abs(self.bounds) < UNBOUNDED
+        middle = np.select([has_low & has_high, has_low, has_high], [(low + high) / 2, low + 1, high - 1], 0)
+        unit = np.where(has_low & has_high, (high - low + (self.space.dtype.kind != "f")) / 2, 1)
+        return np.array([middle, unit])
+
     def pick(self, nest: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, nest)
 

@@ -43,6 +43,7 @@ class Spec:
     time_limit: int | None = dataclasses.field(default=None, compare=False)
     # Where there are goals and compute_reward: whether that gave the rewards of a few trial steps.
     goals: Literal["consistent", "inconsistent"] | None = dataclasses.field(default=None, compare=False)
+    follows_a_clone: bool = dataclasses.field(default=False, compare=False)  # It only steers the defaults.
 
     def __post_init__(self) -> None:
         for setting in ("ignore_keys", "critic_keys"):
@@ -188,6 +189,22 @@ class Spec:
                     f"{leaf.describe('observation')} must have a flag for each of the action's "
                     f"{self.mask_size} options. If it is no action mask, give it another key."
                 )
+
+    def check_fits(self, other: "Spec", whose: str) -> None:
+        """Refuses spaces under which a network would mean something else. Only an action's bounds matter."""
+
+        def forms(spec: Spec) -> dict[str, list[Any]]:
+            return {
+                "observation": [(leaf.path, leaf.form) for leaf in spec.observations],
+                "action": [
+                    (leaf.path, leaf.form, leaf.is_categorical or np.float32(leaf.range).tolist())
+                    for leaf in spec.actions
+                ],
+            }
+
+        for role in (role for role, own in forms(self).items() if own != forms(other)[role]):
+            own, others = (getattr(spec, f"{role}_space") for spec in (self, other))
+            raise UsageError(f"The {role} space {own} does not fit {whose}, {others}.")
 
     def flatten_observations(
         self, observations: Sequence[Any], terminated: np.ndarray | bool = False

@@ -13,12 +13,13 @@ from gymnasium.spaces import Discrete
 from greenroom.core import presets
 from greenroom.core.batching import Batching
 from greenroom.core.config import Config
+from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import LoopSettings
 from greenroom.core.spaces import UNBOUNDED
 from greenroom.core.spec import Spec
-from greenroom.learner.deferred import encoders, keras, tf
+from greenroom.learner.deferred import distributions, encoders, keras, tf
 from greenroom.learner.update.inputs import LiveSettings, Noise
 
 Tensors: TypeAlias = dict[str, "tf.Tensor"]
@@ -64,7 +65,9 @@ class Step(NamedTuple):
     """What a gradient step knows beside its minibatch."""
 
     targets: Tensors  # The minibatch's share of what `prepare` returned, and from replay `importance` [1, B].
-    scheduled: Tensors  # The present `epsilon`, and each setting that has a schedule.
+    scheduled: (
+        Tensors  # `epsilon`, `warmth` (the steps over warm_up_steps), and each setting that has a schedule.
+    )
     target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
     reward_unit: tf.Tensor | float = 1.0  # The root mean square of the rewards so far that were not zero.
     value_unit: tf.Tensor | float = 1.0  # A quarter of the largest discounted sum of rewards so far.
@@ -98,6 +101,8 @@ class Algorithm(abc.ABC):
     actions: ClassVar[Actions] = ANY_ACTIONS
     takes_memory: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False  # One that acting does without, and that so may see more.
+    is_offline: ClassVar[bool] = False  # It learns from a dataset alone.
+    mixes_logs: ClassVar[bool] = False  # Its replay may hold steps whose probabilities are not known.
     presets: ClassVar[Sequence[presets.Preset]] = presets.FOR_ANY_ALGORITHM
     has_target = False
     target_rate_setting = "target_rate"
@@ -116,6 +121,8 @@ class Algorithm(abc.ABC):
 
     @classmethod
     def batching(cls, config: Config) -> Batching:
+        if cls.is_offline:
+            return Batching.logged(config)
         if config.replay_size:
             return Batching.replayed(config)
         return Batching.fresh(config, by_sequence=bool(config.memory) or not hasattr(cls.loss, "is_stepwise"))
@@ -151,6 +158,12 @@ class Algorithm(abc.ABC):
     @abc.abstractmethod
     def loss(self, rollout: Rollout, step: Step) -> Loss:
         """The loss on one minibatch, which is whole unrolls unless the method is marked `stepwise`."""
+
+    def adopt(self, torso: keras.Layer, policy: distributions.PolicyHead) -> None:
+        """Takes the weights of a policy that was learned offline. Its other networks stay new."""
+        raise UsageError(
+            f"{self.config.algo} cannot start from a policy that was learned offline. Use ppo or sac."
+        )
 
     def rewards_and_continuations(self, rollout: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
         """Without baselines: the weighted sum of the components, and γ where the episode goes on."""

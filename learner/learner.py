@@ -148,6 +148,16 @@ class Learner:
         self.vector = results[:start]
         return Result(results[start:end], results[end:-1])
 
+    def assess(self, rollout: Rollout) -> dict[str, Any]:
+        """The metrics of an update with a learning rate of 0, of which nothing is kept."""
+        values, vector, settings = list(map(tf.identity, self.variables)), self.vector, self._settings
+        self._settings = settings | {"learning_rate": np.zeros(())}
+        result = self.update(rollout, 0, 0)
+        self.vector, self._settings = vector, settings
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(value)
+        return self.name_metrics(result.metrics) if result else {}
+
     def traceable(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None
     ) -> tuple[list[tf.Tensor], Callable[..., tf.Tensor]]:
@@ -211,6 +221,16 @@ class Learner:
         copies = {f"{part}/{name}": vectors[name] for part in ("weights", "target") for name in vectors}
         self.restore(self.save() | copies)
 
+    def start_from_clone(self, spec: Spec, config: Config, vector: np.ndarray) -> None:
+        """Takes the policy and the inputs' statistics of an offline run with that spec and config."""
+        clone: Any = _build(spec, config, 0)
+        layout = Layout(clone)
+        for variable, values in zip(layout.variables, np.split(vector, layout.offsets()[1:]), strict=True):
+            variable.assign(values.reshape(variable.shape))
+        self.algorithm.preprocessor.set_weights(clone.preprocessor.get_weights())
+        self.algorithm.adopt(clone.torso, clone.policy)
+        self.start_from(np.concatenate(list(self.layout.initial().values())))
+
     def _restore_scales(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.reward_scale = RewardScale(self._heads.of_task, arrays.get("reward_scale"))
         self._extra_scales = [
@@ -243,7 +263,8 @@ class Learner:
                 settings[name] = settings[name] * schedules.factor(config, schedule, env_steps)
         epsilon = schedules.epsilon(config, env_steps)
         units = scale.unit, scale.value_unit, [extra.value_unit for extra in self._extra_scales]
-        return Numbers(self._weighed(settings), epsilon, self._seed, self._reward_limit, *units)
+        warmth = env_steps / (config.warm_up_steps or 1)
+        return Numbers(self._weighed(settings), epsilon, warmth, self._seed, self._reward_limit, *units)
 
     def _order(self, version: int) -> np.ndarray:
         """Shuffles on the host, from the seed and the version alone, so there is no random state to save."""

@@ -88,6 +88,20 @@ class Torso(keras.Layer):
         return output, tf.concat(states, -1)
 
 
+class Critic(keras.Layer):
+    """Values [N, heads] of observations, or of them and actions."""
+
+    def __init__(
+        self, spec: Spec, config: Config, action_size: int, layer_norm: bool, heads: int = 1
+    ) -> None:
+        super().__init__()
+        self.torso = Torso(spec, config, action_size, layer_norm, is_critic=True)
+        self.head = dense(self.torso.width, heads, gain=0.1)
+
+    def values(self, inputs: Inputs, actions: tf.Tensor | None = None) -> tf.Tensor:
+        return self.head(self.torso.present(inputs, actions))
+
+
 def _normalised(features: tf.Tensor) -> tf.Tensor:
     """To a root mean square of 1. A mean and a learned gain would cost time, and the next layer has both."""
     return features * tf.math.rsqrt(tf.reduce_mean(tf.square(features), -1, keepdims=True) + 1e-5)

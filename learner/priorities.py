@@ -15,6 +15,10 @@ def check_replays(config: Config) -> None:
     """For an algorithm that learns one value from replay."""
     if not config.replay_size:
         raise UsageError(f"{config.algo} learns from replay, so replay_size cannot be 0.")
+    check_one_value(config)
+
+
+def check_one_value(config: Config) -> None:
     if len({*config.discount}) > 1 or len({*config.lambda_}) > 1:
         raise UsageError(f"{config.algo} has no baselines, so it takes one discount and one lambda.")
 

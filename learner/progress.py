@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +23,7 @@ from greenroom.learner.standings import Standings
 
 WINDOW = 100
 FEWEST_FIRST = 20
+UPDATES_BETWEEN_ASSESSMENTS = 10
 Outcome = Literal["steps", "return", "time", "stopped"]
 MOST_BYTES_AWAITING_EVALUATION = 2**28
 
@@ -73,6 +75,7 @@ class Progress:
         self._with_outlier: set[tuple[int, int]] = set()  # The actor and column of each such open episode.
         self._first_steps = self._steps_at_snapshot = self.counters.env_steps
         self.snapshots: collections.deque[Snapshot] = collections.deque()  # Due for evaluation.
+        self._assessed_at, self._held_out_loss = 0, math.nan
         self._standings = None
         if isinstance(spec, GameSpec):
             self._standings = Standings(spec, WINDOW, saved.get("standings") or {})
@@ -93,11 +96,15 @@ class Progress:
         """`outliers` counts, for each environment of each fragment, the rewards that are not yet believed."""
         counters, episodes_before = self.counters, self.counters.episodes
         for fragment, counts in zip(fragments, outliers, strict=True):
-            counters.env_steps += int(fragment.steps.sum())
             counters.bad_steps += int(fragment.bad_steps.sum())
             self._add_episodes(fragment, counts)
         if counters.episodes > episodes_before:
             self._judge()
+        self.count(sum(int(fragment.steps.sum()) for fragment in fragments))
+
+    def count(self, steps: int) -> None:
+        counters = self.counters
+        counters.env_steps += steps
         if counters.env_steps >= self._config.steps:
             self.outcome = self.outcome or "steps"
         elif self._first_steps < (self._config.stop_at_steps or 0) <= counters.env_steps:
@@ -119,6 +126,20 @@ class Progress:
         over = exceeded(scores.get("eval_episode_cost", {}), self._config.cost_limits)
         if self._config.best_by == "evaluation" and not over:
             self.best.offer(scores["eval_return"], weights.vector)
+        target = self._config.stop_at_return
+        if self._config.is_offline and target is not None and scores["eval_return"] >= target:
+            self.outcome = self.outcome or "return"
+
+    def is_assessment_due(self) -> bool:
+        """Of the held-out loss: often at first, since a small dataset is soon learned by heart."""
+        since = self.counters.updates - self._assessed_at
+        return bool(self.outcome) or since >= min(self.counters.updates / 4, UPDATES_BETWEEN_ASSESSMENTS)
+
+    def note_held_out_loss(self, loss: float, vector: np.ndarray) -> None:
+        self._assessed_at = self.counters.updates
+        if math.isfinite(loss):
+            self._held_out_loss = loss
+            self.best.offer(-loss, vector)
 
     def metrics(self) -> dict[str, Any]:
         *returns, length = self._window[:, :-1].mean(axis=0).tolist() if len(self._window) else [None]
@@ -127,6 +148,7 @@ class Progress:
         if standings := self._standings:
             counted |= {"return_by_agent": standings.by_agent(), "by_policy": standings.by_policy()}
         counted |= self.league.metrics() if self.league else {}
+        counted |= {} if math.isnan(self._held_out_loss) else {"held_out_loss": self._held_out_loss}
         if limits := self._config.cost_limits:
             multipliers = dict(zip(limits, self.costs.multipliers.tolist(), strict=True))
             counted |= {

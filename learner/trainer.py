@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ from greenroom.core.rollout import Fragment
 from greenroom.learner import schedules
 from greenroom.learner.checkpoints import Checkpoint, prefixes
 from greenroom.learner.progress import Evidence, Outcome, Progress, Snapshot
-from greenroom.learner.sources.base import Source
+from greenroom.learner.sources.base import Batch, Source
 from greenroom.learner.sources.intake import Intake
 from greenroom.learner.sources.replay_segments import Increment, Segment
 from greenroom.learner.tally import Pace, Tally
@@ -102,6 +103,25 @@ class Trainer:
     def disconnect(self) -> None:
         """Gives up every sample request, after the parameter server's death."""
         self._intake.members.clear()
+
+    @_in_turn
+    def work_alone(self, again: Callable[..., None]) -> None:
+        """One update of a run without actors. `again` posts the next behind any other message."""
+        if self._progress.outcome:
+            return
+        began, compiling = time.perf_counter(), self._learners.compile_seconds
+        (learner,), (source,) = self._learners, self._sources
+        batch = source.next_batch((), self._counters.updates)
+        assert batch
+        self._update(0, batch, self._counters.updates)
+        self._vector = self._learners.vector
+        self._progress.count(int(batch.rollout.weights.sum()) * learner.config.epochs)
+        self._progress.note_weights(self.weights())
+        if source.held_out and self._progress.is_assessment_due():
+            terms = learner.assess(source.held_out).get("loss", {"policy": math.inf})
+            self._progress.note_held_out_loss(terms.get("policy", sum(terms.values())), self._vector)
+        self._tally.note_work(began, self._learners.compile_seconds - compiling)
+        again(again)
 
     def receive(self, fragment: Fragment, generation: int) -> None:
         if self._thread is None:
@@ -222,7 +242,7 @@ class Trainer:
             self._publish(self.weights() if has_new_weights else None, requests)
 
     def _train(self, fragments: Sequence[Fragment]) -> None:
-        counters, version = self._counters, self._counters.updates
+        version = self._counters.updates
         for fragment in fragments:
             self._tally.note_use(fragment, version)
         outliers = np.zeros((len(fragments), len(fragments[0].steps)), int)
@@ -231,12 +251,7 @@ class Trainer:
             counts = learner.observe_rewards([fragment.rollouts[policy] for fragment in fragments])
             outliers += counts.reshape(*outliers.shape, -1).sum(axis=-1)
             if batch := source.next_batch(fragments, version):
-                learner.multipliers = self._progress.costs.multipliers
-                result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
-                source.finish_batch(result.priorities if result else None)
-                counters.updates = version + 1
-                counters.skipped_updates += result is None
-                self._tally.note_update(policy, result.metrics if result else None)
+                self._update(policy, batch, version)
         self._vector = self._learners.vector
         if (config := self._learners.config).cost_limits:
             rewards = np.concatenate([learner.rewards_and_costs for learner in self._learners])
@@ -244,6 +259,15 @@ class Trainer:
             self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
         self._progress.add(fragments, outliers)
         self._progress.note_weights(self.weights())
+
+    def _update(self, policy: int, batch: Batch, version: int) -> None:
+        learner, counters = self._learners[policy], self._counters
+        learner.multipliers = self._progress.costs.multipliers
+        result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
+        self._sources[policy].finish_batch(result.priorities if result else None)
+        counters.updates = version + 1
+        counters.skipped_updates += result is None
+        self._tally.note_update(policy, result.metrics if result else None)
 
     def weights(self) -> Weights:
         config, steps, version = self._learners.config, self._counters.env_steps, self._counters.updates

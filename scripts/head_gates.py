@@ -1,4 +1,4 @@
-"""Trains with cost limits, curiosity and hindsight, and prints the table for docs/costs-curiosity-goals.md."""
+"""Trains with cost limits, curiosity and hindsight, and prints the table for docs/heads.md."""
 
 from pathlib import Path
 
@@ -34,7 +34,9 @@ GATES = {
         "--env envpool/FetchReach-v4 --algo sac --steps 3e4", greedy, {"success": ("at least", 0.95)}
     ),
     "FetchPush": Gate(
-        "--env envpool/FetchPush-v4 --algo sac --steps 1e6", greedy, {"success": ("at least", 0.9)}
+        "--env envpool/FetchPush-v4 --algo sac --steps 1e6 --stop-at-steps 4e5",
+        greedy,
+        {"success": ("at least", 0.9)},
     ),
 }
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from greenroom.core.errors import UsageError as UsageError
     from greenroom.monitoring.comparison import compare as compare
     from greenroom.monitoring.plots import plot as plot
+    from greenroom.recording import record as record
     from greenroom.run.callbacks import Run as Run
     from greenroom.trained import evaluate as evaluate
     from greenroom.trained import export as export
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api": ("train", "resume", "resolve_config", "Result"),
     "trained": ("load_policy", "evaluate", "export", "trust"),
+    "recording": ("record",),
     "monitoring.plots": ("plot",),
     "monitoring.comparison": ("compare",),
     "run.callbacks": ("Run",),

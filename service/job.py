@@ -21,6 +21,8 @@ class Job(NamedTuple):
     learner_threads: int = 0
     learner_code: bytes | None = None
     initial_weights: np.ndarray | None = None
+    clone: tuple[Spec, Config] | None = None  # Those of init_from, if only its policy is taken.
+    dataset: str | None = None  # Its folder.
     code_is_fixed: bool = False  # Within a search, so that the user's own code need not be compiled again.
 
     def for_actors(self) -> "Job":

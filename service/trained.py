@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.evaluation import Evaluation
 from greenroom.actors.inference.policy import Policy
 from greenroom.core.config import RANDOM, Config, checked
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.games import matched, spec_from_json
+from greenroom.core.spec import Spec
+from greenroom.learner.checkpoints import Checkpoint
 from greenroom.run import jobs, saved
 from greenroom.run import opponents as opposing
 from greenroom.run import trust as trusting
@@ -51,19 +54,13 @@ def evaluate(
     if episodes < 1:
         raise UsageError(f"episodes cannot be {episodes}: it must be at least 1.")
     checkpoint = RunFolder.existing(run_dir).latest_checkpoint()
-    changes = {"seed": seed, "env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
-    changes = {name: value for name, value in changes.items() if value is not None}
     trained_on = checked(Config, checkpoint.config)
-    trusting.check(trained_on, set(trusting.ENVIRONMENT) - changes.keys())
-    config = checked(Config, checkpoint.config | changes | {"serial": True})
+    config = playing_config(checkpoint, seed=seed, env=env, env_kwargs=env_kwargs, wrappers=wrappers)
     meets_random = trained_on.self_play and opponents == RANDOM
     given = {} if meets_random else checked(Config, {"opponents": opponents or {}}).opponents
     matches = {"self_play": meets_random, "pool_share": 0, "random_share": 1}
-    config = config.model_copy(update={"env_kwargs": trained_on.env_kwargs | config.env_kwargs, **matches})
-    recipe, spec = jobs.find_environment(config)
-    if recipe is None:
-        raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
-    jobs.check_same_spec(spec, checkpoint)
+    config = config.model_copy(update=matches)
+    recipe, spec = environment(config, checkpoint)
     replaced = matched("opponents", given, spec.agents) if spec.agents else given
     kept = {
         agent: name
@@ -83,6 +80,24 @@ def evaluate(
         ) as evaluation,
     ):
         return evaluation.play(weights, greedy) or {}
+
+
+def playing_config(checkpoint: Checkpoint, **changes: Any) -> Config:
+    """The run's, with those of the changes that are not None. Keywords are laid over its own."""
+    changes = {name: value for name, value in changes.items() if value is not None}
+    trained_on = checked(Config, checkpoint.config)
+    trusting.check(trained_on, set(trusting.ENVIRONMENT) - changes.keys())
+    config = checked(Config, checkpoint.config | changes | {"serial": True})
+    return config.model_copy(update={"env_kwargs": trained_on.env_kwargs | config.env_kwargs})
+
+
+def environment(config: Config, checkpoint: Checkpoint) -> tuple[Recipe, Spec]:
+    if not config.env:
+        raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
+    recipe, spec = jobs.find_environment(config)
+    assert recipe
+    jobs.check_same_spec(spec, checkpoint)
+    return recipe, spec
 
 
 def trust(run_dir: str | Path, *names: str) -> None:

@@ -76,8 +76,8 @@ class SingleAgent(Environments[Step, Sequence[np.ndarray]]):
         """The first states and masks."""
 
     @abc.abstractmethod
-    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
-        """Each environment's own observation and info after the last step."""
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any], Any]:
+        """Each environment's own observation, info and flag of truncation, after the last step or reset."""
 
     def legal_actions(self, shown: Step, random: np.random.Generator) -> Sequence[np.ndarray]:
         legal = np.ones((self.count, self.spec.mask_size)) if shown.masks is None else shown.masks
@@ -117,6 +117,7 @@ class Separate(SingleAgent):
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping | None)):
             raise UsageError(f"The environment's reset must return (observation, info), {INTERFACE}")
         observations, infos = zip(*results, strict=True)
+        self._latest: tuple[Sequence[Any], Sequence[Any], Any] = observations, infos, self._ended
         return self._observe(observations, infos, np.zeros(self.count, bool))
 
     def step(self, env_actions: Sequence[np.ndarray]) -> Step:
@@ -151,7 +152,7 @@ class Separate(SingleAgent):
             observations.append(observation)
             infos.append(info)
         ended = terminated | truncated
-        self._ended, self._latest = ended.tolist(), (observations, infos)
+        self._ended, self._latest = ended.tolist(), (observations, infos, truncated)
         numbers = [
             final_info.numbers(info) for info, is_last in zip(infos, self._ended, strict=True) if is_last
         ]
@@ -163,7 +164,7 @@ class Separate(SingleAgent):
             numbers if any(numbers) else (),
         )
 
-    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any], Any]:
         return self._latest
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
@@ -205,6 +206,7 @@ class Vectorised(SingleAgent):
 
     def _reset(self) -> tuple[Arrays, np.ndarray | None]:
         observations, info = self._env.reset(seed=self._seed)
+        self._latest = observations, info, self._ended
         return self._observe(observations, info, self._ended)
 
     def step(self, env_actions: Sequence[np.ndarray]) -> Step:
@@ -216,7 +218,7 @@ class Vectorised(SingleAgent):
         elif self._reward_keys:
             rewards = np.stack(components_of(rewards, info, self._reward_keys), axis=-1)
         self.after_step(self.count - self._ended.tobytes().count(1))
-        self._ended, self._latest = np.logical_or(terminated, truncated), (observations, info)
+        self._ended, self._latest = np.logical_or(terminated, truncated), (observations, info, truncated)
         states, legal = self._observe(observations, info, terminated)
         numbers = final_info.numbers_by_column(info, self._ended) if info and self._ended.any() else ()
         return Step(
@@ -228,10 +230,10 @@ class Vectorised(SingleAgent):
             numbers if any(numbers) else (),
         )
 
-    def as_given(self) -> tuple[Sequence[Any], Sequence[Any]]:
-        observations, info = self._latest
+    def as_given(self) -> tuple[Sequence[Any], Sequence[Any], Any]:
+        observations, info, truncated = self._latest
         rows = gymnasium.vector.utils.iterate(self._env.observation_space, observations)
-        return list(rows), [final_info.of_column(info, column) for column in range(self.count)]
+        return list(rows), [final_info.of_column(info, column) for column in range(self.count)], truncated
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
         for holder in (self._env, self._env.unwrapped):

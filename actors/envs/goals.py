@@ -40,7 +40,7 @@ class Goals:
         return [
             Outcome(copy.deepcopy(seen[ACHIEVED]), copy.deepcopy(seen[DESIRED]), _copied(info), rewards, ends)
             for seen, info, rewards, ends in zip(
-                *self._envs.as_given(), step.rewards, step.terminated.tolist(), strict=True
+                *self._envs.as_given()[:2], step.rewards, step.terminated.tolist(), strict=True
             )
         ]
 

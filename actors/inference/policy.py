@@ -1,7 +1,7 @@
 """A trained policy, for use in the caller's own loop."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,11 +57,15 @@ class Policy:
         Pass the environment's mask, unless the observation holds it.
         """
         seen = self._read(observation, action_mask)
-        noise = draw_noise(self.spec, (len(seen.legal),), None if greedy else self._random)
-        decided = ActingOutputs.of(self._run("act", seen, noise, greedy))
-        self._memory = decided.memory if decided.memory.size else None
-        actions = decided.env_actions
+        actions = self.decide(seen.states, seen.legal, greedy)
         return self.spec.nest_action(actions) if seen.is_batch else self.spec.split_actions(actions)[0]
+
+    def decide(self, states: Arrays, legal: np.ndarray, greedy: bool) -> Sequence[np.ndarray]:
+        """The same, from and to a batch of each leaf."""
+        noise = draw_noise(self.spec, (len(legal),), None if greedy else self._random)
+        decided = ActingOutputs.of(self._run("act", Seen(states, legal, True), noise, greedy))
+        self._memory = decided.memory if decided.memory.size else None
+        return decided.env_actions
 
     def value(self, observation: Any) -> np.ndarray:
         """Each head's expected discounted return, [K] or [N, K]. With memory, call it before `act`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from greenroom.core.presets import FOR_ANY_ALGORITHM, TO_EQUILIBRIUM, always, when
+from greenroom.core.presets import AFTER_A_CLONE, FOR_ANY_ALGORITHM, TO_EQUILIBRIUM, always, when
 from greenroom.core.rollout import Rollout
 from greenroom.learner.algorithm import Step, Tensors
 from greenroom.learner.algorithms.actor_critic import ActorCritic
@@ -17,6 +17,7 @@ class A2C(ActorCritic):
         when(actions="discrete").use(entropy_cost=0.01),
         *FOR_ANY_ALGORITHM,
         *TO_EQUILIBRIUM,
+        AFTER_A_CLONE,
     ]
 
     def policy_loss(self, rollout: Rollout, log_probs: tf.Tensor, step: Step) -> tuple[tf.Tensor, Tensors]:

@@ -19,6 +19,7 @@ from greenroom.core.settings import (
     Real,
     Schedule,
     Several,
+    WarmUp,
     setting,
 )
 from greenroom.core.spec import Spec
@@ -27,6 +28,7 @@ from greenroom.learner.algorithms.auxiliary import AuxiliaryTasks
 from greenroom.learner.deferred import (
     distributions,
     encoders,
+    keras,
     losses,
     networks,
     normalisers,
@@ -39,7 +41,7 @@ _ENTROPY = Needs("entropy_cost", lambda config, spec: config.entropy_cost)
 
 
 class ActorCritic(Algorithm):
-    class Settings(AuxiliaryTasks, CorrelatedNoise, Epochs):
+    class Settings(WarmUp, AuxiliaryTasks, CorrelatedNoise, Epochs):
         value_scale: Several[NonNegative] = setting(
             (0.5,), "Value loss scale: one, or one each.", group=GROUP, per_head=True
         )
@@ -48,6 +50,12 @@ class ActorCritic(Algorithm):
         )
         initial_log_std: Real = setting(
             -0.5, "Log σ of Box actions, whose range is [-1, 1].", group=GROUP, needs=BOX_ACTION
+        )
+        squash_mean: bool = setting(
+            False,
+            "The mean of a bounded Box action is a tanh, as in a cloned policy.",
+            group=GROUP,
+            shapes_network=True,
         )
         entropy_cost: NonNegative = setting(
             0.0, "The weight of the entropy bonus.", group=GROUP, schedule="entropy_schedule"
@@ -81,7 +89,9 @@ class ActorCritic(Algorithm):
             # Actors keep only the policy's memory, so a critic that sees more borrows that.
             forgetful = config.model_copy(update={"memory": None})
             self.value_torso = networks.Torso(spec, forgetful, self._recalled, is_critic=True)
-        self.policy = distributions.PolicyHead(spec, self.torso.width, self.settings.initial_log_std)
+        self.policy = distributions.PolicyHead(
+            spec, self.torso.width, self.settings.initial_log_std, self.settings.squash_mean
+        )
         self.baselines = normalisers.ValueHeads(
             self.value_torso.width, self.heads.count, self.settings.normalize_values
         )
@@ -131,9 +141,11 @@ class ActorCritic(Algorithm):
         epsilon: tf.Tensor,
     ) -> Decision:
         features, memory = self.torso.step(inputs, memory)
-        policy = self.policy.distribution(features, masks)
-        actions = policy.sample(noise)
-        return Decision(actions, policy.log_prob(actions), memory)
+        return Decision(*self.policy.sample(features, masks, noise), memory)
+
+    def adopt(self, torso: keras.Layer, policy: distributions.PolicyHead) -> None:
+        self.torso.set_weights(torso.get_weights())
+        self.policy.set_weights(policy.get_weights())
 
     def value(self, inputs: encoders.Inputs, memory: tf.Tensor) -> tf.Tensor:
         return self._values(inputs, self.torso.step(inputs, memory)[0])
@@ -163,7 +175,8 @@ class ActorCritic(Algorithm):
 
     @stepwise
     def loss(self, rollout: Rollout, step: Step) -> Loss:
-        log_probs, policy, values, auxiliary = self._evaluate(rollout)
+        is_warm = step.scheduled["warmth"] >= 1 if self.config.warm_up_steps else None
+        log_probs, policy, values, auxiliary = self._evaluate(rollout, is_warm)
         entropy = networks.over_time(tf.broadcast_to(policy.entropy(), [math.prod(log_probs.shape)]), rollout)
         policy_loss, statistics = self.policy_loss(rollout, log_probs, step)
         errors = (values[: log_probs.shape[0]] - step.targets["returns"]) / self.baselines.scale
@@ -176,6 +189,10 @@ class ActorCritic(Algorithm):
             with step.target_network():
                 magnet, _ = self._policy(self.preprocessor.inputs(rollout.states), rollout)
             terms["magnet"] = self.settings.magnet_cost * networks.over_time(policy.kl(magnet), rollout)
+        if is_warm is not None:
+            terms |= {
+                name: term * tf.cast(is_warm, tf.float32) for name, term in terms.items() if name != "value"
+            }
         terms, statistics = tf.nest.map_structure(
             lambda steps: losses.masked_mean(steps, rollout.weights),
             (terms, statistics | {"entropy": entropy}),
@@ -201,10 +218,16 @@ class ActorCritic(Algorithm):
         features = self.torso.unroll(inputs, rollout)
         return self.policy.distribution(features[: steps * width], rollout.masks[:steps]), features
 
-    def _evaluate(self, rollout: Rollout) -> tuple[tf.Tensor, distributions.Distribution, tf.Tensor, Tensors]:
+    def _evaluate(
+        self, rollout: Rollout, is_warm: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, distributions.Distribution, tf.Tensor, Tensors]:
         """The log-probability and policy of each step, the values of each state, and auxiliary losses."""
         inputs = self.preprocessor.inputs(rollout.states)
         policy, features = self._policy(inputs, rollout)
+        if (
+            is_warm is not None
+        ):  # Until then, values must not move the layers that they share with the policy.
+            features = tf.where(is_warm, features, tf.stop_gradient(features))
         log_probs = networks.over_time(policy.log_prob(rollout.actions), rollout)
         values = networks.over_time(self._values(inputs, features), rollout)
         return log_probs, policy, values, self.pixel_control.terms(inputs, features, rollout)

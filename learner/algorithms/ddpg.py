@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from greenroom.core.presets import FOR_ANY_ALGORITHM, always
+from greenroom.core.presets import FOR_ANY_ALGORITHM, always, when
 from greenroom.core.settings import Exploration
 from greenroom.learner.algorithm import Decision, Loss, Step
-from greenroom.learner.algorithms.twin_critics import FOR_GOALS, TwinCritics
+from greenroom.learner.algorithms.twin_critics import FOR_GOALS, WITH_A_HEAD_START, TwinCritics
 from greenroom.learner.deferred import distributions, encoders, losses, tf
 
 SATURATION_COST = 1e-4  # Far out on tanh's flat ends, the critic could no longer move the policy.
@@ -21,6 +21,8 @@ class DDPG(TwinCritics):
         *TwinCritics.presets,
         always.use(epsilon_end=0.3, lambda_=0.8, learning_rate=1e-3, target_rate=0.02),
         FOR_GOALS,
+        *WITH_A_HEAD_START,
+        when(start="clone").use(epsilon_start=0.2, epsilon_end=0.2),
         *FOR_ANY_ALGORITHM,
     ]
 

@@ -36,6 +36,7 @@ class DQN(QLearning):
             shapes_network=True,
         )
 
+    mixes_logs = True
     presets = [
         always.use(value_range=None),
         # Random actions that are held go places. Where rewards guide the policy, that only slows it.

@@ -8,6 +8,7 @@ uses up none of the clipping range. At lag 0 this is plain PPO.
 from __future__ import annotations
 
 from greenroom.core.presets import (
+    AFTER_A_CLONE,
     FOR_ANY_ALGORITHM,
     LONG_RUN,
     MANY_DIMENSIONS,
@@ -63,6 +64,7 @@ BY_TASK = (
         entropy_cost=0.01, entropy_schedule="constant", learning_rate_schedule="linear"
     ),
     *TO_EQUILIBRIUM,
+    AFTER_A_CLONE,
 )
 # The defaults for Atari have not been shown to come within a tenth of it.
 PONG = when(env="ALE/Pong-v* Pong-v*").use(

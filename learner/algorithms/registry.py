@@ -1,13 +1,16 @@
 """Finds an algorithm by its name, and says which settings it takes. Built-in ones load no TensorFlow."""
 
 import functools
+from typing import Any
+
+from pydantic import create_model
 
 from greenroom.core import own_code
 from greenroom.core.errors import UsageError, suggest
 from greenroom.core.settings import Group
 from greenroom.learner import tensorflow_setup
 from greenroom.learner.algorithm import Algorithm
-from greenroom.learner.algorithms import a2c, appo, ddpg, dqn, impala, ppo, retrace, sac
+from greenroom.learner.algorithms import a2c, appo, bc, ddpg, dqn, impala, iql, ppo, retrace, sac
 
 BUILT_IN: dict[str, type[Algorithm]] = {
     "ppo": ppo.PPO,
@@ -18,6 +21,8 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "retrace": retrace.Retrace,
     "sac": sac.SAC,
     "ddpg": ddpg.DDPG,
+    "bc": bc.BC,
+    "iql": iql.IQL,
 }
 
 
@@ -46,8 +51,9 @@ def settings_of(algorithm: type[Algorithm]) -> type[Group]:
 
 @functools.cache
 def every_built_in_setting() -> type[Group]:
-    schemas = {algorithm.Settings: None for algorithm in BUILT_IN.values()}
-    widest = [
-        one for one in schemas if not any(other is not one and issubclass(other, one) for other in schemas)
-    ]
-    return type("Settings", tuple(reversed(widest)), {"__module__": __name__})
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for algorithm in BUILT_IN.values()
+        for name, field in algorithm.Settings.model_fields.items()
+    }
+    return create_model("Settings", __base__=Group, **fields)

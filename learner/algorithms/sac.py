@@ -9,7 +9,7 @@ from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensi
 from greenroom.core.settings import NStep, Positive, Real, setting
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Decision, Loss, Step, Trained
-from greenroom.learner.algorithms.twin_critics import FOR_GOALS, REPLAY_START, TwinCritics
+from greenroom.learner.algorithms.twin_critics import FOR_GOALS, REPLAY_START, WITH_A_HEAD_START, TwinCritics
 from greenroom.learner.deferred import distributions, encoders, keras, losses, tf
 
 
@@ -32,6 +32,7 @@ class SAC(TwinCritics):
         # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
         always.use(n_step=ByDimensions(3, {MANY_DIMENSIONS: 2})),
         FOR_GOALS,
+        *WITH_A_HEAD_START,
         *FOR_ANY_ALGORITHM,
     ]
     outputs_per_dimension = 2

@@ -7,14 +7,19 @@ import abc
 from greenroom.core.config import Config
 from greenroom.core.presets import ASYNCHRONOUS, MANY_DIMENSIONS, ByDimensions, BySteps, ToAGoal, always, when
 from greenroom.core.rollout import Rollout
-from greenroom.core.settings import CorrelatedNoise, Replay, TargetNetwork, setting
+from greenroom.core.settings import CorrelatedNoise, Replay, TargetNetwork, WarmUp, setting
 from greenroom.core.spec import Spec
-from greenroom.learner.algorithm import BOUNDED_BOX, Algorithm, Loss, Step, Trained
-from greenroom.learner.deferred import encoders, losses, networks, tf
+from greenroom.learner.algorithm import BOUNDED_BOX, Algorithm, Loss, Step, Tensors, Trained
+from greenroom.learner.deferred import distributions, encoders, keras, losses, networks, tf
 from greenroom.learner.priorities import check_replays, replayed_loss
 
 POLICY_STRIDE = 2  # The policy learns from every second step. The critics are what needs the time.
 REPLAY_START = BySteps(2000, {2e5: 5000})
+FIRST_REACH, WARM_UPS_ON_A_LEASH = 0.1, 10
+WITH_A_HEAD_START = (
+    when(start="dataset").use(replay_start=256, replay_ratio=256),
+    when(start="clone").use(replay_start=1000, noise_correlation=0, warm_up_steps=1e4, learning_rate=1e-3),
+)
 # Hindsight teaches only where chance has moved what is achieved. That takes wide noise, and is rare.
 FOR_GOALS = when(observations="goals").use(
     replay_start=BySteps(1000, {1e5: 1e4, 5e5: 4e4}),
@@ -32,14 +37,14 @@ class TwinCritics(Algorithm):
     Each learns values in a unit of its own, so the units of rewards and costs do not matter.
     """
 
-    class Settings(CorrelatedNoise, TargetNetwork, Replay):
+    class Settings(WarmUp, CorrelatedNoise, TargetNetwork, Replay):
         layer_norm: bool = setting(
             False, "Normalise the critics' dense layers.", group="critics", shapes_network=True
         )
 
     actions = BOUNDED_BOX
     takes_memory = False
-    has_critic = has_target = True
+    has_critic = has_target = mixes_logs = True
     presets = [
         ASYNCHRONOUS,
         always.use(num_envs=16, unroll_length=4, hidden=[128, 128], activation="relu", layer_norm=True),
@@ -57,17 +62,9 @@ class TwinCritics(Algorithm):
         self.torso = networks.Torso(spec, config)
         width, size = self.torso.width, spec.continuous_size
         self.head = networks.dense(width, self.outputs_per_dimension * size, gain=0.01)
-        self.critics = [
-            (
-                networks.Torso(spec, config, size, self.settings.layer_norm, is_critic=True),
-                networks.dense(width, 1 + self.heads.extra, gain=0.1),
-            )
-            for _ in range(2)
-        ]
-        self.optimisers = {
-            "policy": Trained([self.torso, self.head]),
-            "critics": Trained([layer for critic in self.critics for layer in critic]),
-        }
+        layer_norm, heads = self.settings.layer_norm, 1 + self.heads.extra
+        self.critics = [networks.Critic(spec, config, size, layer_norm, heads) for _ in range(2)]
+        self.optimisers = {"policy": Trained([self.torso, self.head]), "critics": Trained(self.critics)}
 
     @classmethod
     def check(cls, config: Config, spec: Spec) -> None:
@@ -106,22 +103,29 @@ class TwinCritics(Algorithm):
     def loss(self, rollout: Rollout, step: Step) -> Loss:
         unit, returns = step.value_unit, self.returns(rollout, step)
         # The environment got the recorded actions clipped to their range.
-        leaves = zip(rollout.actions, self.spec.actions, strict=True)
-        taken = tf.concat([tf.reshape(action, [-1, leaf.size]) for action, leaf in leaves], -1)
-        values = self.values(self.inputs(rollout, slice(-1)), tf.clip_by_value(taken, -1, 1))
+        taken = tf.clip_by_value(distributions.as_features(self.spec, rollout.actions), -1, 1)
+        values = self.values(self.inputs(rollout, slice(-1)), taken)
         values = [networks.over_time(value, rollout) for value in values]
         errors = [returns - value for value in values]
         step_losses = 0.5 * tf.reduce_sum(tf.add_n([tf.square(error) for error in errors]), -1)
         error, value = tf.abs(errors[0][..., 0]), values[0][..., 0] * unit
         loss = replayed_loss("q", step_losses, error, value, rollout, step, unit)
 
-        times = slice(0, -1, POLICY_STRIDE)
+        inputs = self.inputs(rollout, slice(0, -1, POLICY_STRIDE))
+        terms, statistics, *_ = self.policy_loss(inputs, step)
+        if self.config.warm_up_steps:
+            terms = self._held_back(terms, inputs, networks.over_time(taken, rollout)[::POLICY_STRIDE], step)
         weights = tf.reshape(rollout.weights[::POLICY_STRIDE], [-1])
         terms, statistics = tf.nest.map_structure(
-            lambda each: losses.masked_mean(each, weights),
-            self.policy_loss(self.inputs(rollout, times), step)[:2],
+            lambda each: losses.masked_mean(each, weights), (terms, statistics)
         )
         return loss._replace(terms=loss.terms | terms, statistics=loss.statistics | statistics)
+
+    def adopt(self, torso: keras.Layer, policy: distributions.PolicyHead) -> None:
+        self.torso.set_weights(torso.get_weights())
+        self.head.set_weights(
+            [part[..., : self.head.units] for part in distributions.squashed_weights(policy)]
+        )
 
     def inputs(self, rollout: Rollout, times: slice) -> encoders.Inputs:
         return self.preprocessor.inputs([states[times] for states in rollout.states])
@@ -130,7 +134,7 @@ class TwinCritics(Algorithm):
         return self.head(self.torso.present(inputs))
 
     def values(self, inputs: encoders.Inputs, actions: tf.Tensor) -> list[tf.Tensor]:
-        return [head(torso.present(inputs, actions)) for torso, head in self.critics]
+        return [critic.values(inputs, actions) for critic in self.critics]
 
     def lower_values(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
         """Those [N, H] of the critic whose weighted sum of them is lower."""
@@ -139,11 +143,25 @@ class TwinCritics(Algorithm):
 
     def ascent(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
         """Minus the lower critic's value [N]. Its gradient reaches the actions, and not the critics."""
+        value, slope = self._slope(inputs, actions, step)
+        return -value - tf.reduce_sum(slope * (actions - tf.stop_gradient(actions)), -1)
+
+    def _held_back(self, terms: Tensors, inputs: encoders.Inputs, taken: tf.Tensor, step: Step) -> Tensors:
+        """New critics know only replay's actions. The policy waits for them, and then leaves those slowly."""
+        warmth, size = step.scheduled["warmth"], self.spec.continuous_size
+        greedy, taken = tf.tanh(self.outputs(inputs)[:, :size]), tf.reshape(taken, [-1, size])
+        # In units of the critics' slope, so that the reach is one of actions.
+        slope = tf.reduce_mean(tf.abs(self._slope(inputs, tf.stop_gradient(greedy), step)[1]))
+        pull = slope / (2 * FIRST_REACH) * tf.maximum(1 - warmth / WARM_UPS_ON_A_LEASH, 0) ** 2
+        terms = terms | {"leash": pull * tf.reduce_sum(tf.square(greedy - taken), -1)}
+        return {name: term * tf.cast(warmth >= 1, tf.float32) for name, term in terms.items()}
+
+    def _slope(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tuple[tf.Tensor, tf.Tensor]:
+        """The lower critic's value [N] and its slope in the actions, as constants."""
         with tf.GradientTape() as tape:
             tape.watch(actions)
             value = self._weighted(self.lower_values(inputs, actions, step), step)
-        slope = tf.stop_gradient(tape.gradient(value, actions))
-        return -tf.stop_gradient(value) - tf.reduce_sum(slope * (actions - tf.stop_gradient(actions)), -1)
+        return tf.stop_gradient(value), tf.stop_gradient(tape.gradient(value, actions))
 
     def _weighted(self, values: tf.Tensor, step: Step) -> tf.Tensor:
         """The weights add up to 1 in size, so a large multiplier does not drown the policy's other terms."""

@@ -109,9 +109,14 @@ class Distribution:
 
 
 class PolicyHead(keras.Layer):
-    def __init__(self, spec: Spec, width: int, initial_log_std: float) -> None:
+    def __init__(self, spec: Spec, width: int, initial_log_std: float, squashes: bool = False) -> None:
+        """If it `squashes`, the mean of each bounded dimension is the tanh of an output."""
         super().__init__()
         self._spec = spec
+        bounded = [
+            (np.abs(leaf.bounds) < UNBOUNDED).all(axis=0) for leaf in spec.actions if not leaf.is_categorical
+        ]
+        self._is_squashed = np.concatenate([np.zeros(spec.mask_size, bool), *bounded], None) & squashes
         # A small gain starts every choice near uniform and every mean near the middle of its range.
         self.outputs = dense(width, spec.mask_size + spec.continuous_size, gain=0.01)
         initial = keras.initializers.Constant(initial_log_std)
@@ -121,13 +126,34 @@ class PolicyHead(keras.Layer):
         """Takes features [N, width] and masks with any leading axes that come to N."""
         if self._spec.mask_size:
             masks = tf.reshape(masks, [-1, self._spec.mask_size])
-        return Distribution(self._spec, self.outputs(features), self.log_std.value, masks)
+        outputs = self.outputs(features)
+        if self._is_squashed.any():
+            outputs = tf.where(self._is_squashed, tf.tanh(outputs), outputs)
+        return Distribution(self._spec, outputs, self.log_std.value, masks)
+
+    def sample(
+        self, features: tf.Tensor, masks: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[Sequence[tf.Tensor], tf.Tensor]:
+        """Actions, and their log-probabilities."""
+        policy = self.distribution(features, masks)
+        actions = policy.sample(noise)
+        return actions, policy.log_prob(actions)
 
 
 def squashed_parameters(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and log σ before the tanh, from a network's outputs [N, 2 × dimensions]."""
     mean, raw = tf.split(outputs, 2, -1)
     return mean, LOG_STD_MIDDLE + LOG_STD_REACH * tf.tanh(raw / LOG_STD_REACH + LOG_STD_SHIFT)
+
+
+def squashed_weights(policy: PolicyHead) -> list[np.ndarray]:
+    """The kernel and bias with which `squashed_parameters` gives that policy's mean and σ."""
+    kernel, bias = policy.outputs.get_weights()
+    share = np.clip(
+        (policy.log_std.numpy() - LOG_STD_MIDDLE) / LOG_STD_REACH, -0.5, 0.5
+    )  # It must still learn.
+    raw = LOG_STD_REACH * (np.arctanh(share) - LOG_STD_SHIFT)
+    return [np.hstack([kernel, np.zeros_like(kernel)]), np.hstack([bias, raw])]
 
 
 def squashed_sample(outputs: tf.Tensor, normal: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -138,6 +164,18 @@ def squashed_sample(outputs: tf.Tensor, normal: tf.Tensor) -> tuple[tf.Tensor, t
     log_slope = 2 * (math.log(2) - size - tf.math.log(1 + tf.exp(-2 * size)))
     log_densities = -0.5 * tf.square(normal) - log_std - HALF_LOG_TWO_PI - log_slope
     return tf.tanh(unsquashed), tf.reduce_sum(log_densities, -1)
+
+
+def as_features(spec: Spec, actions: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Actions with any leading axes as [N, options + dimensions], for a critic."""
+    parts = []
+    for leaf, action in zip(spec.actions, actions, strict=True):
+        action = tf.reshape(action, [-1, leaf.size])
+        if leaf.is_categorical:
+            places = action + (leaf.choices.cumsum() - leaf.choices).astype(np.int32)
+            action = tf.reduce_sum(tf.one_hot(places, leaf.choices.sum()), 1)
+        parts.append(action)
+    return tf.concat(parts, -1)
 
 
 def by_leaf(spec: Spec, actions: tf.Tensor) -> list[tf.Tensor]:
@@ -161,16 +199,7 @@ def to_env_action(leaf: Leaf, action: tf.Tensor) -> tf.Tensor:
     """A sampled action as the environment takes it: always inside the leaf's space."""
     if leaf.is_categorical:
         return action + leaf.start
-    space = leaf.space
-    low, high = (
-        space.low.astype(float).clip(-UNBOUNDED, UNBOUNDED),
-        space.high.astype(float).clip(-UNBOUNDED, UNBOUNDED),
-    )
-    has_low, has_high = low > -UNBOUNDED, high < UNBOUNDED
-    is_whole = not np.issubdtype(space.dtype, np.floating)
-    # With one bound, -1 or 1 falls on it and the unit is 1. Whole numbers get equal shares of the range.
-    middle = np.select([has_low & has_high, has_low, has_high], [(low + high) / 2, low + 1, high - 1], 0)
-    unit = np.where(has_low & has_high, (high - low + is_whole) / 2, 1)
+    (low, high), (middle, unit), is_whole = leaf.bounds, leaf.range, leaf.space.dtype.kind != "f"
     control = action * unit.astype(np.float32) + middle.astype(np.float32)
     return tf.clip_by_value(
         tf.round(control) if is_whole else control, _inside(low, high), _inside(high, low)

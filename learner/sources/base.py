@@ -19,6 +19,7 @@ class Source(abc.ABC):
     """Feeds one policy."""
 
     stored_bytes = stored_steps = 0
+    held_out: Rollout | None = None  # A batch that is never trained on.
 
     @abc.abstractmethod
     def next_batch(self, fragments: Sequence[Fragment], version: int) -> Batch | None:

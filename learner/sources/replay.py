@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
+import tree
 
-from greenroom.core.rollout import Fragment
+from greenroom.core.rollout import Fragment, Rollout, join
 from greenroom.learner.learner import Learner
 from greenroom.learner.sources.base import Batch, Source
+from greenroom.learner.sources.logs import Window
 from greenroom.learner.sources.replay_buffer import ReplayBuffer, Sample
 from greenroom.learner.sources.replay_segments import Increment, Segment
 
+LOGGED = -1  # in place of a slot
+
 
 class ReplayedRollouts(Source):
-    def __init__(self, learner: Learner, policy: int) -> None:
-        self._learner, self._policy = learner, policy
+    def __init__(self, learner: Learner, policy: int, logs: Window | None = None) -> None:
+        self._learner, self._policy, self._logs = learner, policy, logs
         self._buffer = ReplayBuffer(learner.spec, learner.config)
         self.stored_bytes = self._buffer.bytes
         # Replay lives on the host, so the next sample is copied to a GPU during the update.
@@ -38,7 +42,10 @@ class ReplayedRollouts(Source):
         if self._upcoming:
             self._upcoming.result()  # It reads the buffer.
         if errors is not None and self._learner.config.priority_exponent:
-            self._buffer.reprioritise(self._sample.slots, errors, self._learner.config.priority_exponent)
+            slots = self._sample.slots
+            self._buffer.reprioritise(
+                slots[slots != LOGGED], errors[slots != LOGGED], self._learner.config.priority_exponent
+            )
 
     def increment(self) -> Increment | None:
         return self._buffer.increment()
@@ -49,10 +56,23 @@ class ReplayedRollouts(Source):
 
     def _draw(self, random: np.random.Generator) -> Sample:
         learner, config = self._learner, self._learner.config
+        items = learner.batching.items
+        own = max(round(items * (1 - config.dataset_share)), 1) if self._logs else items
         if config.priority_exponent:
-            sample = self._buffer.sample_by_priority(
-                learner.batching.items, random, config.importance_exponent
-            )
+            sample = self._buffer.sample_by_priority(own, random, config.importance_exponent)
         else:
-            sample = self._buffer.sample_by_age(learner.batching.items, random, config.recency)
+            sample = self._buffer.sample_by_age(own, random, config.recency)
+        if self._logs and own < items:
+            sample = _mixed(sample, self._logs.sample(items - own, random))
         return sample._replace(rollout=learner.stage(sample.rollout)) if self._stager else sample
+
+
+def _mixed(own: Sample, logged: Rollout) -> Sample:
+    """The two are spread evenly, since minibatches are cut from the batch in its order."""
+    counts = len(own.slots), logged.weights.shape[1]
+    order = np.concatenate([(np.arange(count) + 0.5) / count for count in counts]).argsort(kind="stable")
+    return Sample(
+        tree.map_structure(lambda array: array.take(order, axis=1), join([own.rollout, logged])),
+        np.pad(own.importance, (0, counts[1]), constant_values=own.importance.mean())[order],
+        np.pad(own.slots, (0, counts[1]), constant_values=LOGGED)[order],
+    )

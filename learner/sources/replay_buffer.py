@@ -65,22 +65,32 @@ class ReplayBuffer:
     def size(self) -> int:
         return min(self._inserted_steps, self._config.replay_size)
 
+    @property
+    def room(self) -> int:
+        """For unrolls, before the oldest are overwritten."""
+        return self._capacity - self._written
+
     def add(self, fragment: Fragment, policy: int = 0) -> None:
-        rollout = self._with_relabels(fragment.rollouts[policy])
         number, previous = self._newest.get(fragment.actor, (None, np.zeros(0, np.int64)))
         is_alive = previous.size and previous[0] >= self._written + previous.size - self._capacity
+        goes_on = number == fragment.number - 1 and is_alive
+        numbers = self.insert(fragment.rollouts[policy], previous if goes_on else None)
+        self._newest[fragment.actor] = (fragment.number, numbers)
+        if self._config.hindsight:
+            self._add_relabels(fragment)
+
+    def insert(self, rollout: Rollout, previous: np.ndarray | None = None) -> np.ndarray:
+        """Takes the numbers of the unrolls that lead up to these, and returns their own."""
+        rollout = self._with_relabels(rollout)
         if not (self._depth or self._burns_in):
             previous = self._next_numbers(rollout)
-        elif number != fragment.number - 1 or not is_alive:
-            # Nothing leads up to this fragment, so a slot of padding holds the frames that it starts from.
+        elif previous is None:  # A slot of padding holds the frames that each starts from.
             lead = tree.map_structure(np.zeros_like, rollout)
             if self._depth:
                 lead.frames[0][-self._depth :] = rollout.frames[0][1 : 1 + self._depth]
             previous = self._write(lead, self._next_numbers(lead))
-        self._newest[fragment.actor] = (fragment.number, self._write(rollout, previous))
         self._inserted_steps += int(np.count_nonzero(rollout.weights))
-        if self._config.hindsight:
-            self._add_relabels(fragment)
+        return self._write(rollout, previous)
 
     def sample_by_priority(
         self, count: int, random: np.random.Generator, importance_exponent: float

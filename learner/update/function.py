@@ -28,6 +28,7 @@ class Numbers(NamedTuple):
 
     settings: dict[str, Any]  # after their schedules
     epsilon: Any
+    warmth: Any
     seed: Any
     reward_limit: Any  # [K]
     reward_unit: Any
@@ -131,7 +132,7 @@ class Update:
             slow.refuse_assignments("The target network")
 
         scheduled = {name: settings[name] for name in settings if name in algorithm.settings.schedules}
-        scheduled["epsilon"] = numbers.epsilon
+        scheduled |= {"epsilon": numbers.epsilon, "warmth": numbers.warmth}
         step = Step(
             targets, scheduled, target_network, numbers.reward_unit, numbers.value_unit, numbers.extra_units
         )

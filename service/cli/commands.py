@@ -122,14 +122,19 @@ def _parser(fields: Mapping[str, FieldInfo]) -> Parser:
     evaluate.add_argument(
         "--video", nargs="?", const="", metavar="FILE.mp4", help="Record them. [DIR/video.mp4]"
     )
-    evaluate.add_argument("--best", action="store_true", help=BEST_HELP)
-    evaluate.add_argument(
-        "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
-    )
     evaluate.add_argument("--json", action="store_true", dest="as_json", help="Print one JSON object.")
-    add_settings(
-        evaluate, {name: fields[name] for name in ("seed", "env", "env_kwargs", "wrappers", "opponents")}
-    )
+
+    record = command("record", _record, "Write a run's play as a Minari dataset.")
+    record.add_argument("--episodes", type=int, required=True, metavar="N", help="How many.")
+    record.add_argument("--dataset", required=True, metavar="ID", help="A new id, or a folder as in ./logs.")
+    for playing, own in ((evaluate, ["opponents"]), (record, [])):
+        playing.add_argument("--best", action="store_true", help=BEST_HELP)
+        playing.add_argument(
+            "--sample", action="store_false", dest="greedy", help="Sample actions, as in training."
+        )
+        add_settings(
+            playing, {name: fields[name] for name in ("seed", "env", "env_kwargs", "wrappers", *own)}
+        )
 
     plot = command(
         "plot", _plot, "Draw the returns and losses of runs, with a band across seeds.", takes_run=False
@@ -178,6 +183,10 @@ def _plot(run_dirs: list[str], **options: Any) -> None:
 def _compare(run_dirs: list[str], as_json: bool = False) -> None:
     rows = greenroom.compare(*run_dirs)
     print(json.dumps(rows) if as_json else comparison_table(rows))
+
+
+def _record(**options: Any) -> None:
+    print(f"Wrote {greenroom.record(**options)}")
 
 
 def _tune(**options: Any) -> None:

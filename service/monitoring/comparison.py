@@ -20,7 +20,7 @@ INCIDENTAL = {
     "eval_seconds",
     "eval_steps",
 }
-SCORES = ("return_mean", "return_best", "eval_return")
+SCORES = ("return_mean", "return_best", "eval_return", "held_out_loss")
 # The 97.5% quantiles of Student's t, from 1 degree of freedom on.
 T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
@@ -44,7 +44,10 @@ def compare(*run_dirs: str | Path) -> list[dict[str, Any]]:
             if name in SCORES:
                 row[f"{name}_interval"] = interval(values)
         rows.append(row)
-    return sorted(rows, key=lambda row: math.inf if row["return_mean"] is None else -row["return_mean"])
+    # An offline run has no return_mean.
+    return sorted(
+        rows, key=lambda row: [math.inf if row[name] is None else -row[name] for name in SCORES[:2]]
+    )
 
 
 def interval(values: Sequence[float]) -> float | None:
@@ -57,7 +60,12 @@ def interval(values: Sequence[float]) -> float | None:
 
 
 def comparison_table(rows: Sequence[dict[str, Any]]) -> str:
-    headings = {"return_mean": "Return", "return_best": "Best", "eval_return": "Evaluation"}
+    headings = {
+        "return_mean": "Return",
+        "return_best": "Best",
+        "eval_return": "Evaluation",
+        "held_out_loss": "Held-out loss",
+    }
     shown = [name for name in SCORES if any(row[name] is not None for row in rows)]
     lines = [["Runs", "Steps", "Seconds", *map(headings.get, shown), "Settings"]]
     for row in rows:

@@ -51,8 +51,16 @@ class Display:
         config = self._config
         sources = [f"{config.num_envs} environments in {config.actors} actor{'s' * (config.actors > 1)}"]
         sources = sources * (config.actors > 0) + ["gRPC clients"] * (config.grpc_port is not None)
+        task = config.env or "outside simulators"
+        if config.is_offline:
+            task, sources = (
+                f"the dataset {config.dataset}",
+                [f"evaluations on {config.env}" if config.env else "held-out episodes"],
+            )
+        elif config.dataset:
+            sources.append(f"the dataset {config.dataset}")
         self._console.print(
-            f"Training {config.algo} on {config.env or 'outside simulators'} {place}, "
+            f"Training {config.algo} on {task} {place}, "
             f"with {' and '.join(sources)}. The learner is on {device}.\nRun folder: {folder}"
         )
         for name, address in endpoints.items():
@@ -69,7 +77,8 @@ class Display:
 
     def progress(self, record: dict[str, Any]) -> None:
         pace = f"{record['steps_per_second']:,.0f}/s"
-        status = f"{record['env_steps']:,} steps, {pace}, return {return_text(record)}"
+        status = f"{record['env_steps']:,} steps, {pace}"
+        status += _loss_text(record) if self._config.is_offline else f", return {return_text(record)}"
         status += "".join(f", {key} {cost:.4g}" for key, cost in record.get("episode_cost", {}).items())
         if record.get("rating") is not None:
             status += f", {_rating_text(record)}"
@@ -95,6 +104,8 @@ class Display:
             if episodes
             else "No episode ended"
         )
+        if self._config.is_offline:
+            score = f"Learned offline{_loss_text(record)}"
         self._console.print(
             f"{ENDINGS[outcome]} after {record['env_steps']:,} steps, {record['updates']:,} updates and "
             f"{time.monotonic() - self._began:.1f} s. {score}."
@@ -111,9 +122,9 @@ class Display:
             self._console.print(limit)
         if advice:
             self._console.print(advice)
-        self._console.print(
-            f"Next: greenroom {'resume' if outcome in ('stopped', 'time') else 'eval'} {shlex.quote(folder)}"
-        )
+        command = f"{'resume' if outcome in ('stopped', 'time') else 'eval'} {shlex.quote(folder)}"
+        needs_env = command.startswith("eval") and not self._config.env
+        self._console.print(f"Next: greenroom {command}{' --env ID' * needs_env}")
 
     def _tell_costs(self, record: dict[str, Any]) -> None:
         limits = record["cost_limit"]
@@ -155,6 +166,14 @@ def _limit(seconds: dict[str, float], config: Config) -> str | None:
         return f"The actors were the limit {work}. {remedy}."
     lower = "--replay-ratio" if config.replay_size else "--epochs" if config.epochs > 1 else "--hidden"
     return f"The learner was the limit {work}. Lower {lower}, or use a GPU."
+
+
+def _loss_text(record: dict[str, Any]) -> str:
+    losses = {
+        "policy loss": record.get("loss", {}).get("policy"),
+        "held-out loss": record.get("held_out_loss"),
+    }
+    return "".join(f", {name} {loss:.4g}" for name, loss in losses.items() if loss is not None)
 
 
 def _rating_text(record: dict[str, Any]) -> str:

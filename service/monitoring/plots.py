@@ -65,8 +65,17 @@ def _curves(folder: RunFolder) -> dict[str, Curve]:
     for record in folder.metrics:
         for name, value in flattened(record).items():
             if (
-                name in ("return_mean", "eval_return", "rating")
-                or name.startswith(("loss/", "win_rate/", "episode_info/", "eval_episode_info/"))
+                name in ("return_mean", "eval_return", "rating", "held_out_loss")
+                or name.startswith(
+                    (
+                        "loss/",
+                        "win_rate/",
+                        "episode_cost/",
+                        "cost_multiplier/",
+                        "episode_info/",
+                        "eval_episode_info/",
+                    )
+                )
             ) and isinstance(value, int | float):
                 last[name] = (
                     record.get(

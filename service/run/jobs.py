@@ -1,6 +1,9 @@
 """Turns what the user gave into a job, and refuses what cannot work before any worker starts."""
 
+import dataclasses
+import logging
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,10 +11,12 @@ import cloudpickle
 
 from greenroom.actors.envs import probe, registry
 from greenroom.actors.envs.registry import Recipe
+from greenroom.actors.logs import rollouts as logged
+from greenroom.actors.logs.dataset import Dataset
 from greenroom.core import keywords, limits, own_code
 from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError
-from greenroom.core.games import by_policy
+from greenroom.core.games import by_policy, spec_from_json
 from greenroom.core.heads import Heads
 from greenroom.core.spec import Spec
 from greenroom.job import Job
@@ -21,7 +26,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.sources.replay_buffer import ReplayBuffer
 from greenroom.placement import surroundings
 from greenroom.rpc.declared import declared_spec
-from greenroom.run import opponents, resolving, trust
+from greenroom.run import datasets, opponents, resolving, trust
 from greenroom.storage.run_folder import RunFolder
 
 RIVALS = ("opponents", "self_play")
@@ -29,6 +34,7 @@ RIVALS = ("opponents", "self_play")
 TASK = ("env_kwargs", "wrappers", "reward_weights", *RIVALS)
 OBJECTIVE = ("discount", "cost_limits", "clip_rewards", "pixel_control")
 SPACES = ("observation_space", "action_space", "agents")
+_log = logging.getLogger("greenroom")
 
 
 class Origin(NamedTuple):
@@ -46,22 +52,31 @@ class Origin(NamedTuple):
             RunFolder.existing(given["init_from"]).latest_checkpoint() if given.get("init_from") else None
         )
         inherited = _inherited(source, given) if source else {}
+        if given.get("dataset") and "env" not in given and not inherited.get("env"):
+            inherited |= _logged_environment(inherited | given)
         if "env_kwargs" in given and "env_kwargs" in inherited:
             given = given | {"env_kwargs": keywords.merged(inherited["env_kwargs"], given["env_kwargs"])}
-        return cls(*_new_environment(resolving.validate(inherited | given), given), given, inherited, source)
+        config = resolving.validate(inherited | given)
+        recipe, spec = _new_environment(config, given)
+        if source and _is_cloned(source, config.algo):
+            spec = dataclasses.replace(spec, follows_a_clone=True)
+        return cls(recipe, spec, given, inherited, source)
 
     def job(self, changes: Mapping[str, Any] | None = None) -> Job:
         config = resolving.resolve(self.given | dict(changes or {}), self.spec, self.inherited)
         job = Job(config, self.spec, self.recipe)
-        if self.source:
+        if self.source and self.spec.follows_a_clone:
+            job = job._replace(clone=_clone(config, self.spec, self.source))
+        elif self.source:
             _check_same_network(config, self.spec, self.source, "with init_from")
+        if self.source:
             job = job._replace(initial_weights=self.source.policies["best" if config.best else "latest"])
         return _checked(job)
 
 
 def new(given: dict[str, Any]) -> Job:
     reservation = surroundings.reservation()
-    if reservation and not given.get("serial"):
+    if reservation and not (given.get("serial") or resolving.algorithm_of(given).is_offline):
         defaults = reservation.defaults()
         if "actors" in defaults and "num_envs" in given:
             defaults["actors"] = math.gcd(defaults["actors"], int(float(given["num_envs"])))
@@ -116,12 +131,16 @@ def callbacks(config: Config) -> list[Any]:
 
 def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
     if not config.env:
-        return None, declared_spec(config)
+        return None, _spec_without_env(config)
     recipe = registry.recipe(config)
     return recipe, probe.describe(recipe, config)
 
 
 def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
+    if checkpoint.config.get("dataset") and not checkpoint.config.get(
+        "env"
+    ):  # Logs seldom know their bounds.
+        return spec.check_fits(spec_from_json(checkpoint.spec), "the one that the run was trained with")
     described = spec.to_json()
     for part in {**described, **checkpoint.spec}:
         if part != "opponents" and described.get(part) != checkpoint.spec.get(part):
@@ -135,12 +154,54 @@ def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe |
         # On a cluster each actor holds a whole CPU, however much it waits.
         spec = probe.examine(recipe, config, not ("actors" in given or config.serial or config.address))
         _check_evaluation(recipe, config, spec)
-        return recipe, spec
-    spec = declared_spec(config)
+        return recipe, _with_longest_episode(spec, config)
+    spec = _with_longest_episode(_spec_without_env(config), config)
     for own in spec.policies.values():
         limits.check_spaces(own)
     spec.check_exact()
     return None, spec
+
+
+def _spec_without_env(config: Config) -> Spec:
+    return (
+        Dataset(config.dataset).spec(config)
+        if config.dataset and config.grpc_port is None
+        else declared_spec(config)
+    )
+
+
+def _with_longest_episode(spec: Spec, config: Config) -> Spec:
+    if not (config.dataset and config.memory and algorithms.find(config.algo).is_offline):
+        return spec
+    return dataclasses.replace(spec, time_limit=Dataset(config.dataset).longest_episode())
+
+
+def _logged_environment(given: dict[str, Any]) -> dict[str, Any]:
+    """An offline run can do without one that cannot be used."""
+    dataset = Dataset(checked(Common, {"dataset": given["dataset"]}).dataset or "")
+    ignored = {name: given[name] for name in given.keys() & {"ignore_keys"} if given[name]}
+    try:
+        if settings := datasets.environment_of(dataset):
+            dataset.check_fits(find_environment(checked(Config, settings | {"serial": True} | ignored))[1])
+    except Exception as error:
+        problem = f"The environment that the dataset names cannot be used. {error}"
+        if not resolving.algorithm_of(given).is_offline:
+            raise UsageError(f"{problem} Name one with --env.") from None
+        _log.warning("%s The run goes on without one. To evaluate, name one with --env.", problem)
+        return {}
+    return settings
+
+
+def _is_cloned(source: Checkpoint, algo: str) -> bool:
+    """Whether a run of that algorithm takes only the policy of the source."""
+    return algorithms.find(source.config["algo"]).is_offline and algo != source.config["algo"]
+
+
+def _clone(config: Config, spec: Spec, source: Checkpoint) -> tuple[Spec, Config]:
+    own, earlier = spec_from_json(source.spec), resolving.restored(source.config, {})
+    _check_unchanged(_policy_defaults(), config, source, "with init_from")
+    spec.check_fits(own, "that of init_from")
+    return own, earlier
 
 
 def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,6 +215,10 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
     algorithm = resolving.algorithm_of(values | dict(given))
     network = _network_defaults(algorithm)
     values, names = network | values, {"env", "algo", *TASK, *OBJECTIVE, *network}
+    if _is_cloned(source, checked(Common, {"algo": given.get("algo", earlier.algo)}).algo):
+        names = {"env", *TASK, "reward_keys", *_policy_defaults()}
+    elif algorithm.is_offline:
+        names.add("dataset")
     if given.keys() & RIVALS:  # The one stands in for the other.
         names -= set(RIVALS)
     env = checked(Common, {"env": given.get("env", earlier.env)}).env
@@ -168,7 +233,7 @@ def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
 def _judging(config: Config) -> dict[str, Any]:
     """The settings under which the best policy's score was earned, with their defaults."""
     names = ("best_by", "eval_env_kwargs", "eval_episodes", "eval_seed")
-    judging = ("cost_limits", *(names if config.best_by == "evaluation" else names[:1]))
+    judging = ("cost_limits", "dataset", *(names if config.best_by == "evaluation" else names[:1]))
     return {name: Common.model_fields[name].default for name in judging}
 
 
@@ -190,6 +255,14 @@ def _network_defaults(algorithm: Any) -> dict[str, Any]:
     traits = Common.traits() | algorithms.settings_of(algorithm).traits()
     fields = resolving.fields_of(algorithm)
     return {name: fields[name].default for name, trait in traits.items() if trait.shapes_network}
+
+
+def _policy_defaults() -> dict[str, Any]:
+    """Those of them that shape the policy of any algorithm."""
+    names = [name for name, trait in Common.traits().items() if trait.shapes_network]
+    return {
+        name: Common.by_name()[name].default for name in names if name not in ("curiosity", "reward_keys")
+    }
 
 
 def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when: str) -> None:
@@ -219,6 +292,11 @@ def _checked(job: Job) -> Job:
     """Loads the user's own code for the learner, so that its faults show here and a cluster is sent it."""
     config = job.config
     callbacks(config)
+    if config.dataset:
+        dataset = Dataset(config.dataset)
+        dataset.check_fits(job.spec)
+        list(logged.read(dataset, job.spec, config, [0, dataset.episodes - 1], sys.maxsize))
+        job = job._replace(dataset=str(dataset.path))
     if config.replay_size and not config.address:  # On a cluster, only the learner knows its memory.
         ReplayBuffer(job.spec, config)
     batching = algorithms.find(config.algo).batching

@@ -59,7 +59,9 @@ def validate(settings: Mapping[str, Any]) -> Config:
             built_in.by_name()[name].default,
         ):
             raise UsageError(f"{name} does not apply to {checked(Common, settings).algo}.")
-    if not settings.get("env") and settings.get("grpc_port") is None:
+    if algorithm.is_offline and not settings.get("dataset"):
+        raise UsageError(f"{checked(Common, settings).algo} learns from logged episodes. Give --dataset.")
+    if not (settings.get("env") or algorithm.is_offline) and settings.get("grpc_port") is None:
         raise UsageError("No environment is named. Give --env, as in --env CartPole-v1.")
     own = checked(registry.settings_of(algorithm), settings)
     return checked(Config, checked(Common, settings).to_dict() | own.to_dict())
@@ -79,6 +81,10 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
     config = validate(settings)
     if spec.agents:
         settings = settings | _for_a_game(config, spec) | given
+        config = validate(settings)
+    if algorithm.is_offline:
+        given = _offline(config) | given
+        settings |= given
         config = validate(settings)
     if config.grpc_port is not None:
         # Outside clients are slower than Ray actors, whose updates would otherwise make their steps stale.
@@ -129,7 +135,13 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
     for own_spec, own_config in by_policy(spec, config):
         _check_batches(algorithm, own_config, own_spec, " × agents" * bool(spec.agents))
     problems = {
-        "actors cannot be 0 unless grpc_port lets others in.": not config.actors and config.grpc_port is None,
+        f"{config.algo} is offline, and takes no actors, grpc_port, curiosity or cost_limits.": (
+            algorithm.is_offline and (not config.is_offline or config.curiosity or config.cost_limits)
+        ),
+        "A dataset holds one agent's episodes, so it cannot go with a game.": config.dataset and spec.agents,
+        "actors cannot be 0 unless grpc_port lets others in.": (
+            not (config.actors or algorithm.is_offline) and config.grpc_port is None
+        ),
         "actors must be 0 where there is no env.": config.actors and not config.env,
         "A run with grpc_port must be async.": config.grpc_port is not None and config.mode != "async",
         "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
@@ -203,7 +215,7 @@ def _check_all_are_used(
             unused[name] = trait.needs.feature
     # A config.yaml lists every setting, so what is as the defaults or the presets have it passes.
     if suspects := [name for name in unused if name in chosen]:
-        essential = {name: values[name] for name in ("env", "algo", "grpc_port")}
+        essential = {name: values[name] for name in ("env", "algo", "grpc_port", "dataset")}
         plain, preferred = validate(essential).to_dict(), validate(preset(config, spec) | essential).to_dict()
         for name in suspects:
             if values[name] != plain[name] and values[name] != preferred[name]:
@@ -219,6 +231,8 @@ def _obstacle(algorithm: type[Algorithm], config: Config, spec: Spec) -> str | N
             return f"needs {algorithm.actions.name} for its actions, not {own.action_space}{whose}"
         if own.privileged and not algorithm.has_critic:
             return "acts on its values, so they cannot see more than the policy does"
+    if bool(config.dataset) not in (algorithm.is_offline, algorithm.is_offline or algorithm.mixes_logs):
+        return "cannot learn from a dataset" if config.dataset else "needs a dataset"
     return "has no memory" if config.memory and not algorithm.takes_memory else None
 
 
@@ -228,6 +242,12 @@ def _for_a_game(config: Config, spec: Spec) -> dict[str, Any]:
     fitted: dict[str, Any] = {"num_envs": max(2 ** math.ceil(math.log2(columns)), 2)}
     # An agent's unroll may end in padding, so the next does not go on from it.
     return fitted | ({"burn_in": False} if config.replay_size and config.memory else {})
+
+
+def _offline(config: Config) -> dict[str, Any]:
+    """With no actors to place, Ray would only delay the start. Evaluations are all that shows a return."""
+    evaluations = {"eval_seconds": 0, "eval_steps": max(config.steps // 10, 1), "best_by": "evaluation"}
+    return {"actors": 0, "serial": not config.address} | (evaluations if config.env else {"eval_seconds": 0})
 
 
 def _largest_divisor(number: int, at_most: int) -> int:

@@ -122,6 +122,7 @@ class Supervisor:
         if notice := self._diagnosis.at_the_start(self._steering.config):
             self._display.say(notice)
         try:
+            workers.begin()
             with self._display.showing_progress():
                 while not (outcome := workers.ask(Trainer.outcome)):
                     workers.tend()
@@ -131,7 +132,11 @@ class Supervisor:
                     placement.run_for(SECONDS_BETWEEN_POLLS, meanwhile=lambda: self._attend(workers))
                 evidence = workers.ask(Trainer.evidence)
                 self._wind_up(workers)
-                if outcome in ("steps", "time") and self._live_run.record.get("updates"):
+                if (
+                    outcome in ("steps", "time")
+                    and self._live_run.record.get("updates")
+                    and not workers.job.config.is_offline
+                ):
                     self._advice = self._diagnosis.text(
                         self._steering.config, self._live_run.record, evidence
                     )

@@ -48,6 +48,13 @@ class Call(NamedTuple):
 
 def check(config: Config, settings: Collection[str]) -> None:
     """Refuses the calls that a folder's config makes in these settings, unless they are harmless or known."""
+    if reason := objection(config, settings):
+        raise UsageError(
+            f"The run would call {reason}. If you trust it, say so once: greenroom trust DIR NAME"
+        )
+
+
+def objection(config: Config, settings: Collection[str]) -> str | None:
     for call in _calls(config):
         if call.setting not in settings:
             continue
@@ -55,10 +62,8 @@ def check(config: Config, settings: Collection[str]) -> None:
             own_code.search_working_folder()
         elif reason := _objection(call):
             with_keywords = f" with the keywords {sorted(map(str, call.keywords))}" if call.keywords else ""
-            raise UsageError(
-                f"The run would call {call.name!r}{with_keywords} as its {call.setting}, which {reason}. "
-                "If you trust it, say so once: greenroom trust DIR NAME"
-            )
+            return f"{call.name!r}{with_keywords} as its {call.setting}, which {reason}"
+    return None
 
 
 def remember(config: Config, names: Collection[str] | None = None) -> None:

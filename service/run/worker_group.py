@@ -105,7 +105,7 @@ class WorkerGroup:
             self._tend_slots()
             stages = [slot.stage for slot in self._slots]
             is_overdue = self._config.address and time.monotonic() > deadline
-            if set(stages) == {"ready"} or (is_overdue and "ready" in stages):
+            if set(stages) <= {"ready"} or (is_overdue and "ready" in stages):
                 break
             time.sleep(0.01)
         if missing := len(stages) - stages.count("ready"):
@@ -113,6 +113,11 @@ class WorkerGroup:
                 f"Starting without {missing} of {len(stages)} actors; they join when the cluster has room."
             )
         return device
+
+    def begin(self) -> None:
+        """A run with actors begins as they join."""
+        if self._config.is_offline:
+            self._learner.tell(Trainer.work_alone, self._learner.teller(Trainer.work_alone))
 
     def ask(
         self, method: Callable[Concatenate[Trainer, P], Answer], *args: P.args, **kwargs: P.kwargs
@@ -251,7 +256,7 @@ class WorkerGroup:
                     raise
                 except GreenroomError as fault:
                     self._dismiss(slot, slot.worker, fault)
-        if any(slot.stage != "placing" for slot in self._slots):
+        if {slot.stage for slot in self._slots} != {"placing"}:
             self._last_staffed = time.monotonic()
         elif time.monotonic() > self._last_staffed + self._config.cluster_timeout:
             raise RunError(

@@ -1,19 +1,24 @@
 """Builds the workers of a run where they are placed. Only there are their heavy imports made."""
 
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import cloudpickle
+import numpy as np
 
 from greenroom.actors.actor import Actor
 from greenroom.actors.inference import runtime
+from greenroom.actors.logs import rollouts as logged
+from greenroom.actors.logs.dataset import Dataset
 from greenroom.core import own_code
 from greenroom.core.messages import Deliver, Example, Graph, Weights
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.progress import Progress
 from greenroom.learner.sources import intake
+from greenroom.learner.sources.base import Source
 from greenroom.learner.tensorflow_setup import load_tensorflow
 from greenroom.learner.trainer import Trainer
 
@@ -69,20 +74,39 @@ class DeliveringActor(Actor):
 def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
     load_tensorflow(job.learner_threads)
     from greenroom.learner.learners import Learners
-    from greenroom.learner.sources.fresh import FreshRollouts
-    from greenroom.learner.sources.replay import ReplayedRollouts
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
         own_code.objects.update(cloudpickle.loads(job.learner_code))
     learners = Learners(job.spec, job.config, job.code_is_fixed)
     if checkpoint:
         learners.restore(checkpoint.learner)
+    elif job.clone and job.initial_weights is not None:
+        learners[0].start_from_clone(*job.clone, job.initial_weights)
     elif job.initial_weights is not None:
         learners.start_from(job.initial_weights)
-    kind = ReplayedRollouts if job.config.replay_size else FreshRollouts
-    sources = [kind(learner, policy) for policy, learner in enumerate(learners)]
     progress = Progress(job.spec, job.config, checkpoint)
+    sources = [
+        _source(job, learner, policy, progress.counters.starts) for policy, learner in enumerate(learners)
+    ]
     return Trainer(learners, intake.start(job.config), sources, progress, export_graphs(learners))
+
+
+def _source(job: Job, learner: "Learner", policy: int, starts: int) -> Source:
+    from greenroom.learner.sources.fresh import FreshRollouts
+    from greenroom.learner.sources.logs import LoggedRollouts, Logs, Window
+    from greenroom.learner.sources.replay import ReplayedRollouts
+
+    if not job.dataset:
+        return (ReplayedRollouts if job.config.replay_size else FreshRollouts)(learner, policy)
+    dataset = Dataset(job.dataset)
+    logs = Logs(
+        dataset.episodes, dataset.steps, functools.partial(logged.read, dataset, job.spec, job.config)
+    )
+    if job.config.is_offline:
+        return LoggedRollouts(learner, logs, starts)
+    return ReplayedRollouts(
+        learner, policy, Window(learner, logs, np.arange(logs.episodes), [job.config.seed, starts])
+    )
 
 
 def export_graphs(learners: "Learners") -> tuple[list[dict[str, Graph]], list[Example]]:

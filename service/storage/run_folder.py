@@ -49,9 +49,8 @@ class RunFolder:
     @classmethod
     def fresh(cls, config: Config) -> "RunFolder":
         """Makes a folder under runs/ that no other run has, even one that starts in the same second."""
-        stem = re.sub(
-            r"[^\w.-]+", "-", f"{config.env or 'remote'}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}"
-        )
+        task = config.env or Path(config.dataset or "remote").name
+        stem = re.sub(r"[^\w.-]+", "-", f"{task}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}")
         for attempt in itertools.count(1):
             folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
             with folder._explaining_errors(), contextlib.suppress(FileExistsError):

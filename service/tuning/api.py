@@ -16,7 +16,7 @@ from greenroom.core.config import RANDOM, checked
 from greenroom.core.errors import RunError, UsageError, missing_extra
 from greenroom.core.settings import Count, Group
 from greenroom.job import Job
-from greenroom.run import clock, jobs, trust
+from greenroom.run import clock, jobs, resolving, trust
 from greenroom.storage.run_folder import RunFolder
 from greenroom.tuning.ledger import Ledger, Trial
 
@@ -60,11 +60,14 @@ def tune(
     for name in ("grpc_port", "mirror", "stop_at_steps"):
         if given.get(name) is not None:
             raise UsageError(f"{name} is for a single run, not for a search.")
-    origin = jobs.Origin.of({"actors": 1, "best_by": "evaluation"} | given | {"serial": False})
+    # An offline run has no actors, and may have no environment to be evaluated in.
+    online = {} if resolving.algorithm_of(given).is_offline else {"actors": 1, "best_by": "evaluation"}
+    origin = jobs.Origin.of(online | given | {"serial": False})
     base = origin.job().config
     searched = _space(space, origin, given)
     stages = strategies.GENERATIONS if options.scheduler == "pbt" else execution.EVALUATIONS
     of_a_trial = {"eval_steps": base.eval_steps or max(base.steps // stages, 1), "eval_seconds": 0}
+    of_a_trial = of_a_trial if base.env else {}
     if base.replay_size and "save_replay" not in given:  # Every trial's would fill the disk.
         of_a_trial["save_replay"] = False
 
@@ -92,8 +95,9 @@ def tune(
             )
         limit = base.time_limit or math.inf
         budget = strategies.Budget(count, began, began + limit - min(SECONDS_TO_REPORT, limit / 4))
+        task = base.env or base.dataset
         strategy = kind(searched, base, ledger, budget)
-        say(f"Searching {', '.join(searched)} on {base.env}, in trials of {base.steps:,} steps.")
+        say(f"Searching {', '.join(searched)} on {task}, in trials of {base.steps:,} steps.")
         say(
             f"Folder: {folder.path}" + (f", which holds {len(ledger.trials)} trials" if ledger.trials else "")
         )
@@ -113,11 +117,15 @@ def tune(
         ended = [trial for trial in ledger.trials.values() if trial.state != "running"]
         scoring: dict[str, Any] = {"episodes": base.eval_episodes, "env": base.env, "wrappers": base.wrappers}
         scoring["opponents"] = RANDOM if base.self_play else base.opponents
-        standings = strategy.standings(
-            lambda path, seed: trained.evaluate(path, seed=seed, env_kwargs=base.eval_env_kwargs, **scoring)[
+
+        def evaluate(path: Path, seed: int) -> float:
+            if not base.env:
+                return -RunFolder(path).metrics.last()["held_out_loss"]
+            return trained.evaluate(path, seed=seed, env_kwargs=base.eval_env_kwargs, **scoring)[
                 "return_mean"
             ]
-        )
+
+        standings = strategy.standings(evaluate)
         kept = [
             one for one in standings if one.run.score > -math.inf and one.run.state in ("finished", "cut")
         ]

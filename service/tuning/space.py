@@ -11,7 +11,7 @@ from greenroom.core.errors import UsageError
 from greenroom.learner.algorithms import registry
 from greenroom.run import resolving
 
-SEARCHABLE_GROUPS = ("rollouts", "network", "returns", "optimiser")
+SEARCHABLE_GROUPS = ("rollouts", "network", "returns", "curiosity", "optimiser")
 FORMS = "a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
 # In steps: γ and λ are searched by their horizon, 1 / (1 - γ).
 HORIZONS = {"discount": (2, 10_000), "lambda": (2, 100)}
@@ -82,7 +82,10 @@ def default(config: Config, given: Mapping[str, Any]) -> Space:
     entropy_costs = (0.02, 0.5) if config.self_play else (1e-4, 0.05)
     space["entropy_cost"] = Dimension(FloatDistribution(*entropy_costs, log=True))
     space["epsilon_end"] = Dimension(FloatDistribution(0.01, 0.4, log=True))
-    for name in ("batch_size", "replay_ratio") if config.replay_size else ("unroll_length", "epochs"):
+    space["expectile"] = Dimension(FloatDistribution(0.5, 0.95))
+    space["advantage_scale"] = Dimension(FloatDistribution(0.5, 5, log=True))
+    is_sampled = config.replay_size or config.is_offline
+    for name in ("batch_size", "replay_ratio") if is_sampled else ("unroll_length", "epochs"):
         if name in values:
             half = values[name] / 2 if name == "replay_ratio" else -(-values[name] // 2)
             space[name] = Dimension.among(*sorted({half, values[name], 2 * values[name]}))

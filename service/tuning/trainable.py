@@ -68,8 +68,9 @@ class TrialRunner(tune.Trainable):
         job = job._replace(env_calls=folder.read_env_calls(checkpoint)) if checkpoint else job
 
         def report(run: Run) -> None:
-            if "eval_return" in run.metrics:
-                steps, score = run.metrics["eval_env_steps"], run.metrics["eval_return"]
+            if "eval_return" in run.metrics or "held_out_loss" in run.metrics:
+                steps = run.metrics["eval_env_steps" if job.recipe else "env_steps"]
+                score = run.metrics["eval_return"] if job.recipe else -run.metrics["held_out_loss"]
                 percent = 100 * steps / job.config.steps
                 result = {
                     "steps": steps,

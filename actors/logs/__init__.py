@@ -1,0 +1,1 @@
+"""Logged episodes, in Minari's format."""
