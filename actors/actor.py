@@ -14,11 +14,11 @@ from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.inference import runtime
 from greenroom.actors.inference.batched import BatchedPolicy
 from greenroom.actors.play.base import Play
+from greenroom.actors.play.hindsight import Hindsight
 from greenroom.actors.play.seating import Opponent
 from greenroom.actors.play.solo import Solo
 from greenroom.actors.play.table import Table
 from greenroom.actors.randomness import GlobalGenerators, streams
-from greenroom.actors.rollouts.hindsight import Hindsight
 from greenroom.core.config import Config
 from greenroom.core.errors import GreenroomError, RunError, UsageError
 from greenroom.core.games import GameSpec

@@ -186,6 +186,5 @@ FOR_ANY_ALGORITHM = (
     when(observations="grids").use(hidden=[128], memory_size=128, learning_rate=1e-3),
     when(observations="atari").use(clip_rewards=True, steps=1e7, discount=0.99),
     when(agents="self-play").use(steps=3e6, pool_steps=ShareOfSteps(50), eval_episodes=100),
-    when(observations="goals").use(hindsight=True),
     when(env="CartPole-v*").use(actors=1),  # Its whole batch steps in less time than a call on Ray takes.
 )

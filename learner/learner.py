@@ -12,13 +12,12 @@ import tree
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Fragment, Rollout, join
+from greenroom.core.rollout import Rollout, join
 from greenroom.core.spec import Spec
 from greenroom.learner import schedules
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.algorithms import registry
-from greenroom.learner.curiosity import Curiosity
-from greenroom.learner.reward_scale import RewardScale
+from greenroom.learner.head_rewards import HeadRewards
 from greenroom.learner.update import programs
 from greenroom.learner.update.function import Numbers, Update
 from greenroom.learner.update.inputs import WatchedConfig
@@ -47,10 +46,7 @@ class Learner:
         self.variables = tree.flatten(self._state)
         self._handles = [variable.handle for variable in self.variables]
         self.vector = np.concatenate(list(self.layout.initial().values()))
-        self._heads = heads = self.algorithm.heads
-        self._restore_scales({})
-        self.multipliers = np.zeros(len(config.cost_limits))
-        self._curiosity = Curiosity(spec, config.seed) if config.curiosity else None
+        self.rewards = HeadRewards(spec, config)
         self.config, self._settings = config, self.algorithm.settings.numbers(config)
         self._seed = np.random.SeedSequence(config.seed).generate_state(1)[0] >> 8
         self._as_built, self.compile_seconds = config.to_dict("json"), 0.0
@@ -59,7 +55,7 @@ class Learner:
             config.num_envs,
             config.unroll_length,
             config.burn_in,
-            heads.extra,
+            self.algorithm.heads.extra,
             self.batching,
             _shapes(self._settings),
         )
@@ -99,7 +95,7 @@ class Learner:
 
     def stage(self, rollout: Rollout) -> Rollout:
         """Copies the large arrays to the device, unless curiosity has yet to read them."""
-        if self._curiosity and not self.config.replay_size:
+        if self.config.curiosity and not self.config.replay_size:
             return rollout
         with tf.device(self.device):
             states, frames = tree.map_structure(tf.identity, (rollout.states, rollout.frames))
@@ -114,24 +110,9 @@ class Learner:
 
         return join(rollouts, np.concatenate if self.device == "CPU" else concatenate)
 
-    def with_curiosity(self, fragments: Sequence[Fragment], policy: int) -> Sequence[Fragment]:
-        """New experience, with the reward of the last head filled in if that is curiosity's."""
-        return self._curiosity.rewarded(fragments, policy) if self._curiosity else fragments
-
     def observe_rewards(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         """Takes a batch of new experience. Returns how many outliers each of its columns has."""
-        rewards, weights = join([(rollout.rewards, rollout.weights) for rollout in rollouts])
-        settings, task = self._weighed(self._settings), slice(self._heads.of_task)
-        reward_weights, discounts = settings["reward_weights"][task], settings["discount"]
-        for head, scale in enumerate(self._extra_scales, self._heads.of_task):
-            scale.observe(rewards[..., head, None], weights, np.ones(1), discounts[head])
-        outliers = self.reward_scale.observe(rewards[..., task], weights, reward_weights, discounts[0])
-        if self.config.cost_limits:
-            real = rewards[weights > 0].clip(-self._reward_limit, self._reward_limit)
-            self.rewards_and_costs = np.column_stack(
-                [real[:, task] @ reward_weights, real[:, self._heads.costs]]
-            )
-        return outliers
+        return self.rewards.observe(rollouts, self._settings)
 
     def update(
         self, rollout: Rollout, version: int, env_steps: int, importance: np.ndarray | None = None
@@ -194,11 +175,7 @@ class Learner:
 
     def save(self) -> dict[str, np.ndarray]:
         arrays = {name: variable.numpy() for name, variable in self._named_variables().items()}
-        arrays |= {
-            f"{head}_reward_scale": scale.state.copy() for head, scale in enumerate(self._extra_scales)
-        }
-        arrays |= self._curiosity.save() if self._curiosity else {}
-        return arrays | {"reward_scale": self.reward_scale.state.copy()}
+        return arrays | self.rewards.save()
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """What format 1, a new task or the start of self-play lacks is as it starts."""
@@ -210,9 +187,7 @@ class Learner:
                     f"The checkpoint's {name} does not fit the network that these settings build."
                 )
             variable.assign(arrays[name])
-        self._restore_scales(arrays)
-        if self._curiosity:
-            self._curiosity.restore(arrays)
+        self.rewards.restore(arrays)
         self.vector = np.concatenate([arrays[f"weights/{name}"] for name in self.layout.groups])
 
     def start_from(self, vector: np.ndarray) -> None:
@@ -231,40 +206,18 @@ class Learner:
         self.algorithm.adopt(clone.torso, clone.policy)
         self.start_from(np.concatenate(list(self.layout.initial().values())))
 
-    def _restore_scales(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.reward_scale = RewardScale(self._heads.of_task, arrays.get("reward_scale"))
-        self._extra_scales = [
-            RewardScale(1, arrays.get(f"{head}_reward_scale")) for head in range(self._heads.extra)
-        ]
-
-    @property
-    def _reward_limit(self) -> np.ndarray:
-        return np.concatenate([scale.limit for scale in (self.reward_scale, *self._extra_scales)])
-
-    def _weighed(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """With the weights of the extra heads, and curiosity's discount."""
-        if not self._heads.extra:
-            return settings
-        weights, discounts = settings["reward_weights"].copy(), settings["discount"].copy()
-        weights[self._heads.costs] = -self.multipliers
-        if self._curiosity:
-            weights[-1] = settings["curiosity_weight"] * self.reward_scale.unit
-            discounts[-1] = settings["curiosity_discount"]
-        return settings | {"reward_weights": weights, "discount": discounts}
-
     def _named_variables(self) -> dict[str, tf.Variable]:
         return {"/".join(path): variable for path, variable in tree.flatten_with_path(self._state)}
 
     def _numbers(self, env_steps: int) -> Numbers:
-        config, scale, settings = self.config, self.reward_scale, dict(self._settings)
+        config, rewards, settings = self.config, self.rewards, dict(self._settings)
         settings["learning_rate"] = np.float32(settings["learning_rate"])  # Adam scales it in float32.
         for name, schedule in self.algorithm.settings.schedules.items():
             if name in settings:
                 settings[name] = settings[name] * schedules.factor(config, schedule, env_steps)
         epsilon = schedules.epsilon(config, env_steps)
-        units = scale.unit, scale.value_unit, [extra.value_unit for extra in self._extra_scales]
         warmth = env_steps / (config.warm_up_steps or 1)
-        return Numbers(self._weighed(settings), epsilon, warmth, self._seed, self._reward_limit, *units)
+        return Numbers(rewards.weighed(settings), epsilon, warmth, self._seed, rewards.limit, *rewards.units)
 
     def _order(self, version: int) -> np.ndarray:
         """Shuffles on the host, from the seed and the version alone, so there is no random state to save."""

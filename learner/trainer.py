@@ -223,7 +223,7 @@ class Trainer:
 
     @_in_turn
     def evidence(self) -> Evidence:
-        return self._progress.evidence(any(one.reward_scale.has_seen_reward for one in self._learners))
+        return self._progress.evidence(any(one.rewards.task.has_seen_reward for one in self._learners))
 
     def _take_in(self, fragment: Fragment, generation: int) -> None:
         began, compiling = time.perf_counter(), self._learners.compile_seconds
@@ -247,14 +247,14 @@ class Trainer:
             self._tally.note_use(fragment, version)
         outliers = np.zeros((len(fragments), len(fragments[0].steps)), int)
         for policy, (learner, source) in enumerate(zip(self._learners, self._sources, strict=True)):
-            fragments = learner.with_curiosity(fragments, policy)
+            fragments = learner.rewards.with_curiosity(fragments, policy)
             counts = learner.observe_rewards([fragment.rollouts[policy] for fragment in fragments])
             outliers += counts.reshape(*outliers.shape, -1).sum(axis=-1)
             if batch := source.next_batch(fragments, version):
                 self._update(policy, batch, version)
         self._vector = self._learners.vector
         if (config := self._learners.config).cost_limits:
-            rewards = np.concatenate([learner.rewards_and_costs for learner in self._learners])
+            rewards = np.concatenate([learner.rewards.latest for learner in self._learners])
             steps = sum(int(fragment.steps.sum()) for fragment in fragments)
             self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
         self._progress.add(fragments, outliers)
@@ -262,7 +262,7 @@ class Trainer:
 
     def _update(self, policy: int, batch: Batch, version: int) -> None:
         learner, counters = self._learners[policy], self._counters
-        learner.multipliers = self._progress.costs.multipliers
+        learner.rewards.multipliers = self._progress.costs.multipliers
         result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
         self._sources[policy].finish_batch(result.priorities if result else None)
         counters.updates = version + 1

@@ -16,7 +16,7 @@ from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.games import matched, spec_from_json
 from greenroom.core.spec import Spec
 from greenroom.learner.checkpoints import Checkpoint
-from greenroom.run import jobs, saved
+from greenroom.run import jobs, lineage, saved
 from greenroom.run import opponents as opposing
 from greenroom.run import trust as trusting
 from greenroom.storage.run_folder import RunFolder
@@ -96,7 +96,7 @@ def environment(config: Config, checkpoint: Checkpoint) -> tuple[Recipe, Spec]:
         raise UsageError("The run has no environment of its own. Name one with the same spaces: --env ID.")
     recipe, spec = jobs.find_environment(config)
     assert recipe
-    jobs.check_same_spec(spec, checkpoint)
+    lineage.check_same_spec(spec, checkpoint)
     return recipe, spec
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from greenroom.core.config import Config
-from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, BySteps, always
+from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, BySteps, always, when
 from greenroom.core.settings import NStep, Positive, Real, setting
 from greenroom.core.spec import Spec
 from greenroom.learner.algorithm import Decision, Loss, Step, Trained
@@ -32,6 +32,7 @@ class SAC(TwinCritics):
         # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
         always.use(n_step=ByDimensions(3, {MANY_DIMENSIONS: 2})),
         FOR_GOALS,
+        when(observations="goals").use(target_entropy=0.35),
         *WITH_A_HEAD_START,
         *FOR_ANY_ALGORITHM,
     ]

@@ -25,7 +25,6 @@ FOR_GOALS = when(observations="goals").use(
     replay_start=BySteps(1000, {1e5: 1e4, 5e5: 4e4}),
     priority_exponent=0.7,
     recency=0,
-    target_entropy=0.35,
     learning_rate=1e-3,
     discount=ToAGoal(),
 )

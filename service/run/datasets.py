@@ -1,22 +1,41 @@
 """The environment that a dataset names, as settings. It is trusted no more than a run folder's."""
 
 import json
+import logging
 from typing import Any
 
 import gymnasium
 
-from greenroom.actors.envs import registry
+from greenroom.actors.envs import probe, registry
 from greenroom.actors.logs.dataset import Dataset
 from greenroom.core import own_code
-from greenroom.core.config import Config, checked
+from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError
-from greenroom.run import trust
+from greenroom.run import resolving, trust
 
 OWN_KEY = "greenroom"  # in the metadata
 ENVIRONMENT = ("env", "env_kwargs", "wrappers", "ignore_keys")
+_log = logging.getLogger("greenroom")
 
 
-def environment_of(dataset: Dataset) -> dict[str, Any]:
+def usable_environment(given: dict[str, Any]) -> dict[str, Any]:
+    """An offline run can do without one that cannot be used."""
+    dataset = Dataset(checked(Common, {"dataset": given["dataset"]}).dataset or "")
+    ignored = {name: given[name] for name in given.keys() & {"ignore_keys"} if given[name]}
+    try:
+        if settings := _trusted_environment(dataset):
+            config = checked(Config, settings | {"serial": True} | ignored)
+            dataset.check_fits(probe.describe(registry.recipe(config), config))
+    except Exception as error:
+        problem = f"The environment that the dataset names cannot be used. {error}"
+        if not resolving.algorithm_of(given).is_offline:
+            raise UsageError(f"{problem} Name one with --env.") from None
+        _log.warning("%s The run goes on without one. To evaluate, name one with --env.", problem)
+        return {}
+    return settings
+
+
+def _trusted_environment(dataset: Dataset) -> dict[str, Any]:
     """Empty if it names none. Raises UsageError if that cannot be used."""
     try:
         settings = _named(dataset.metadata)

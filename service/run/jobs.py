@@ -1,7 +1,6 @@
 """Turns what the user gave into a job, and refuses what cannot work before any worker starts."""
 
 import dataclasses
-import logging
 import math
 import sys
 from collections.abc import Mapping
@@ -16,8 +15,7 @@ from greenroom.actors.logs.dataset import Dataset
 from greenroom.core import keywords, limits, own_code
 from greenroom.core.config import Common, Config, checked
 from greenroom.core.errors import UsageError
-from greenroom.core.games import by_policy, spec_from_json
-from greenroom.core.heads import Heads
+from greenroom.core.games import by_policy
 from greenroom.core.spec import Spec
 from greenroom.job import Job
 from greenroom.learner import tensorflow_setup
@@ -26,15 +24,8 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.sources.replay_buffer import ReplayBuffer
 from greenroom.placement import surroundings
 from greenroom.rpc.declared import declared_spec
-from greenroom.run import datasets, opponents, resolving, trust
+from greenroom.run import datasets, lineage, opponents, resolving, trust
 from greenroom.storage.run_folder import RunFolder
-
-RIVALS = ("opponents", "self_play")
-# Under other values, a return means something else.
-TASK = ("env_kwargs", "wrappers", "reward_weights", *RIVALS)
-OBJECTIVE = ("discount", "cost_limits", "clip_rewards", "pixel_control")
-SPACES = ("observation_space", "action_space", "agents")
-_log = logging.getLogger("greenroom")
 
 
 class Origin(NamedTuple):
@@ -51,14 +42,14 @@ class Origin(NamedTuple):
         source = (
             RunFolder.existing(given["init_from"]).latest_checkpoint() if given.get("init_from") else None
         )
-        inherited = _inherited(source, given) if source else {}
+        inherited = lineage.inherited(source, given) if source else {}
         if given.get("dataset") and "env" not in given and not inherited.get("env"):
-            inherited |= _logged_environment(inherited | given)
+            inherited |= datasets.usable_environment(inherited | given)
         if "env_kwargs" in given and "env_kwargs" in inherited:
             given = given | {"env_kwargs": keywords.merged(inherited["env_kwargs"], given["env_kwargs"])}
         config = resolving.validate(inherited | given)
         recipe, spec = _new_environment(config, given)
-        if source and _is_cloned(source, config.algo):
+        if source and lineage.is_cloned(source, config.algo):
             spec = dataclasses.replace(spec, follows_a_clone=True)
         return cls(recipe, spec, given, inherited, source)
 
@@ -66,9 +57,9 @@ class Origin(NamedTuple):
         config = resolving.resolve(self.given | dict(changes or {}), self.spec, self.inherited)
         job = Job(config, self.spec, self.recipe)
         if self.source and self.spec.follows_a_clone:
-            job = job._replace(clone=_clone(config, self.spec, self.source))
+            job = job._replace(clone=lineage.clone(config, self.spec, self.source))
         elif self.source:
-            _check_same_network(config, self.spec, self.source, "with init_from")
+            lineage.check_same_network(config, self.spec, self.source, "with init_from")
         if self.source:
             job = job._replace(initial_weights=self.source.policies["best" if config.best else "latest"])
         return _checked(job)
@@ -97,14 +88,15 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
     if "env_kwargs" in given:
         changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
     config = resolving.restored(checkpoint.config, resolving.evaluation_defaults(given) | changes)
-    _check_unchanged({"env": None, "algo": None}, config, checkpoint, "on resume")
+    lineage.check_unchanged({"env": None, "algo": None}, config, checkpoint, "on resume")
     recipe, spec = find_environment(config)
-    _check_same_network(config, spec, checkpoint, "on resume")
+    lineage.check_same_network(config, spec, checkpoint, "on resume")
     before, after = checked(Config, checkpoint.config).to_dict("json"), config.to_dict("json")
     resolving.check(config, spec, [name for name in changes if before.get(name) != after.get(name)])
     before = Common().model_dump(mode="json") | before  # It may be from before a setting.
     if any(
-        own_code.without_addresses(before[name]) != own_code.without_addresses(after[name]) for name in TASK
+        own_code.without_addresses(before[name]) != own_code.without_addresses(after[name])
+        for name in lineage.TASK
     ):
         checkpoint = checkpoint._replace(
             progress=checkpoint.progress
@@ -136,18 +128,6 @@ def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
     return recipe, probe.describe(recipe, config)
 
 
-def check_same_spec(spec: Spec, checkpoint: Checkpoint) -> None:
-    if checkpoint.config.get("dataset") and not checkpoint.config.get(
-        "env"
-    ):  # Logs seldom know their bounds.
-        return spec.check_fits(spec_from_json(checkpoint.spec), "the one that the run was trained with")
-    described = spec.to_json()
-    for part in {**described, **checkpoint.spec}:
-        if part != "opponents" and described.get(part) != checkpoint.spec.get(part):
-            verb = "are not those" if part.endswith("s") else "is not the one"
-            raise UsageError(f"The environment's {part} {verb} that the run was trained with.")
-
-
 def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe | None, Spec]:
     if config.env:
         recipe = registry.recipe(config)
@@ -176,60 +156,6 @@ def _with_longest_episode(spec: Spec, config: Config) -> Spec:
     return dataclasses.replace(spec, time_limit=Dataset(config.dataset).longest_episode())
 
 
-def _logged_environment(given: dict[str, Any]) -> dict[str, Any]:
-    """An offline run can do without one that cannot be used."""
-    dataset = Dataset(checked(Common, {"dataset": given["dataset"]}).dataset or "")
-    ignored = {name: given[name] for name in given.keys() & {"ignore_keys"} if given[name]}
-    try:
-        if settings := datasets.environment_of(dataset):
-            dataset.check_fits(find_environment(checked(Config, settings | {"serial": True} | ignored))[1])
-    except Exception as error:
-        problem = f"The environment that the dataset names cannot be used. {error}"
-        if not resolving.algorithm_of(given).is_offline:
-            raise UsageError(f"{problem} Name one with --env.") from None
-        _log.warning("%s The run goes on without one. To evaluate, name one with --env.", problem)
-        return {}
-    return settings
-
-
-def _is_cloned(source: Checkpoint, algo: str) -> bool:
-    """Whether a run of that algorithm takes only the policy of the source."""
-    return algorithms.find(source.config["algo"]).is_offline and algo != source.config["algo"]
-
-
-def _clone(config: Config, spec: Spec, source: Checkpoint) -> tuple[Spec, Config]:
-    own, earlier = spec_from_json(source.spec), resolving.restored(source.config, {})
-    _check_unchanged(_policy_defaults(), config, source, "with init_from")
-    spec.check_fits(own, "that of init_from")
-    return own, earlier
-
-
-def _inherited(source: Checkpoint, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run takes from the one that it starts from: the network, the task and the objective."""
-    earlier = checked(Config, source.config)
-    trust.check(
-        earlier,
-        {*trust.ENVIRONMENT, *trust.NETWORK, *(() if given.keys() & RIVALS else RIVALS)} - given.keys(),
-    )
-    values = earlier.to_dict()
-    algorithm = resolving.algorithm_of(values | dict(given))
-    network = _network_defaults(algorithm)
-    values, names = network | values, {"env", "algo", *TASK, *OBJECTIVE, *network}
-    if _is_cloned(source, checked(Common, {"algo": given.get("algo", earlier.algo)}).algo):
-        names = {"env", *TASK, "reward_keys", *_policy_defaults()}
-    elif algorithm.is_offline:
-        names.add("dataset")
-    if given.keys() & RIVALS:  # The one stands in for the other.
-        names -= set(RIVALS)
-    env = checked(Common, {"env": given.get("env", earlier.env)}).env
-    if not env:
-        names = names - {"env_kwargs", "wrappers"} | set(SPACES)
-    elif env != earlier.env:  # Another environment keeps the keywords that it takes too.
-        other = registry.recipe(checked(Config, {"env": env, "serial": True}))
-        values["env_kwargs"] = {key: value for key, value in earlier.env_kwargs.items() if other.takes(key)}
-    return {name: values[name] for name in names & values.keys() & resolving.fields_of(algorithm).keys()}
-
-
 def _judging(config: Config) -> dict[str, Any]:
     """The settings under which the best policy's score was earned, with their defaults."""
     names = ("best_by", "eval_env_kwargs", "eval_episodes", "eval_seed")
@@ -248,44 +174,6 @@ def _check_evaluation(recipe: Recipe | None, config: Config, spec: Spec) -> None
             other.agents,
         ) != (spec.action_space, spec.agents):
             raise UsageError("eval_env_kwargs give the environment other spaces than those of training.")
-
-
-def _network_defaults(algorithm: Any) -> dict[str, Any]:
-    """The settings that shape the network. A run from before one of them had its plain default."""
-    traits = Common.traits() | algorithms.settings_of(algorithm).traits()
-    fields = resolving.fields_of(algorithm)
-    return {name: fields[name].default for name, trait in traits.items() if trait.shapes_network}
-
-
-def _policy_defaults() -> dict[str, Any]:
-    """Those of them that shape the policy of any algorithm."""
-    names = [name for name, trait in Common.traits().items() if trait.shapes_network]
-    return {
-        name: Common.by_name()[name].default for name in names if name not in ("curiosity", "reward_keys")
-    }
-
-
-def _check_same_network(config: Config, spec: Spec, checkpoint: Checkpoint, when: str) -> None:
-    earlier = checked(Config, checkpoint.config)
-    _check_unchanged(_network_defaults(algorithms.find(config.algo)), config, checkpoint, when)
-    if config.cost_limits.keys() != earlier.cost_limits.keys():
-        raise UsageError(
-            f"The keys of cost_limits cannot change {when}: the run has {[*earlier.cost_limits]}."
-        )
-    check_same_spec(spec, checkpoint)
-    if bool(getattr(config, "pixel_control", 0)) != bool(getattr(earlier, "pixel_control", 0)):
-        raise UsageError(f"pixel_control cannot be turned on or off {when}.")
-    if Heads(config, spec).count != (count := Heads(earlier, spec).count):
-        raise UsageError(f"The number of discounts cannot change {when}: the run has {count}.")
-
-
-def _check_unchanged(defaults: Mapping[str, Any], config: Config, checkpoint: Checkpoint, when: str) -> None:
-    values = config.to_dict("json")
-    for name, default in defaults.items():
-        value = checkpoint.config.get(name, list(default) if isinstance(default, tuple) else default)
-        is_given_again = isinstance(value, str) and own_code.is_local(value)
-        if values[name] != value and not is_given_again:
-            raise UsageError(f"{name} cannot change {when}: the run has {value!r}.")
 
 
 def _checked(job: Job) -> Job:

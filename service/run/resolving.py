@@ -103,6 +103,8 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
         fitted["lag"] = 1 if config.mode == "lockstep" else 4
     if "replay_start" not in given and config.replay_size:
         fitted["replay_start"] = min(config.replay_start, config.replay_size)
+    if "hindsight" not in given and config.replay_size and spec.goals == "consistent":
+        fitted["hindsight"] = True
     if "eval_seconds" not in given and config.num_envs == 1:  # The simulator may allow no second copy.
         fitted["eval_seconds"] = 0
     if "minibatches" not in given and config.minibatches > 1:

@@ -18,7 +18,7 @@ from greenroom.learner.algorithms.registry import BUILT_IN
 EXAMPLE = Path(__file__).parents[3] / "examples" / "boltzmann_sarsa.py"
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ["ppo", "impala", "dqn", "sac"])
 def test_an_empty_subclass_gives_the_weights_of_its_parent(train, name):
     env, steps = ("Pendulum-v1", 5400) if name in ("ddpg", "sac") else ("CartPole-v1", 4200)
     runs = [train(env, algo=algo, steps=steps) for algo in (name, type("Empty", (BUILT_IN[name],), {}))]

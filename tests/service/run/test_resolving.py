@@ -48,7 +48,7 @@ def test_environments_that_wait_get_more_actors_than_cores(monkeypatch):
     assert resolved("envs:Unreliable-v0", **waiting | {"env_kwargs": {}})[2].actors == 2
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", [name for name, kind in ALGORITHMS.items() if not kind.is_offline])
 def test_each_preset_is_valid_and_a_resolved_config_resolves_to_itself(algo):
     for env in (
         ["Pendulum-v1", "HalfCheetah-v5"]
