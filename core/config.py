@@ -27,8 +27,8 @@ from greenroom.core.settings import (
     setting,
 )
 
-MOST_ENVS = 65_536
-MOST_ACTORS = 10_000
+MOST_ENVS = 2**18
+MANY_ACTORS, MOST_ACTORS, MOST_LEARNERS = 32, 10_000, 64
 MOST_EVAL_EPISODES = 10_000
 RANDOM = "random"
 _COMPONENT = re.compile(r"reward(_\d+)?")
@@ -252,8 +252,15 @@ class Common(Group):
     device: Literal["auto", "cpu", "gpu"] = _setting(
         "placement", "auto", "Where the learner runs; auto takes a GPU if there is one."
     )
+    deterministic: bool = _setting("placement", False, "On a GPU, use only operations that repeat exactly.")
     actors: Annotated[Whole, Field(le=MOST_ACTORS)] = _setting(
         "placement", 1, "Actor processes; if not given, one a core, or more if steps wait."
+    )
+    learners: Annotated[Count, Field(le=MOST_LEARNERS)] = _setting(
+        "placement", 1, "Each trains on its share of the actors, and all keep one set of weights."
+    )
+    aggregate: bool | None = _setting(
+        "placement", None, f"Join rollouts on each node; if not given, from {MANY_ACTORS} actors."
     )
     actor_timeout: Positive | None = _setting(
         "placement", None, "Seconds of silence after which an actor is replaced; if not given, by its pace."
@@ -284,12 +291,15 @@ class Common(Group):
     num_envs: Annotated[Count, Field(le=MOST_ENVS)] = _setting(
         "rollouts", 16, "Environments, over all actors."
     )
+    batch_envs: Count | None = _setting(
+        "rollouts", None, "How many of them fill one batch, taking turns; if not given, all."
+    )
     unroll_length: Count = _setting("rollouts", 128, "Steps of each environment in one batch.")
     mode: Literal["lockstep", "async"] = _setting(
         "rollouts", "lockstep", "Whether a batch waits for every actor, or takes rollouts as they come."
     )
     lag: Annotated[Whole, Field(le=100_000)] = _setting(
-        "rollouts", 1, "Updates between acting and learning: exact in lockstep, a bound in async."
+        "rollouts", 1, "Turns between acting and learning: exact in lockstep, a bound in async."
     )
 
     encoder: Code | None = _setting(
@@ -356,6 +366,32 @@ class Config(LoopSettings, Common):
     @property
     def is_offline(self) -> bool:
         return bool(self.dataset) and not self.actors and self.grpc_port is None
+
+    @property
+    def has_aggregators(self) -> bool:
+        return not self.serial and (self.actors >= MANY_ACTORS if self.aggregate is None else self.aggregate)
+
+    @property
+    def envs_in_a_batch(self) -> int:
+        return self.batch_envs or self.num_envs
+
+    @property
+    def lag_limit(self) -> int:
+        """In updates. A turn of the actors takes several where a batch holds only some of them."""
+        return -(-(self.lag + 1) * self.num_envs // self.envs_in_a_batch) - 1
+
+    def for_learner(self) -> "Config":
+        """Each learner learns as the only one would, in a run of its share of a batch and of replay."""
+        if self.learners == 1 and not self.batch_envs:
+            return self
+        envs = self.envs_in_a_batch // self.learners
+        changes = {"num_envs": envs, "actors": self.actors * envs // self.num_envs}
+        for name in ("replay_size", "replay_start", "batch_size") if self.replay_size else ():
+            changes[name] = -(-getattr(self, name) // self.learners)
+        import os
+
+        changes["learning_rate"] = self.learning_rate * self.learners ** float(os.environ.get("ALPHA", 0.5))
+        return self.model_copy(update=changes | {"learners": 1, "batch_envs": None})
 
     @property
     def cost_keys(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,9 @@ Array = TypeVar("Array")
 
 class Weights(NamedTuple):
     version: int  # the number of updates behind them
-    vector: np.ndarray  # every variable of the networks end to end, normalisers included
+    vector: (
+        np.ndarray
+    )  # the variables end to end, normalisers included; for actors, just those that they read
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
     noise_correlation: float = 0.0  # from one step to the next
     rival: "Weights | None" = None  # Under self-play, the past policy that new games may meet.
@@ -61,6 +64,15 @@ class EnvCall(NamedTuple):
         return self.method, *(name for name in self.args[:1] if isinstance(name, str)), *sorted(self.kwargs)
 
 
+class Pulse(NamedTuple):
+    """A slow actor's sign of life in the middle of a fragment."""
+
+    actor: int
+    steps: int
+    silence: float  # seconds before it
+
+
+SendPulses = Callable[[Sequence[Pulse]], Future[bool]]  # The answer is whether to go on.
 Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]  # to the parameter server
 Deliver = Callable[[Fragment, int], None]  # to the learner, with the generation of the request
 

@@ -63,7 +63,7 @@ FAMILIES = {
     "weights_version": Family("The version of the newest weights."),
     "live_actors": Family("Actors that are running."),
     "target_actors": Family("Actors that were asked for."),
-    "restarts": Family("Workers replaced after a fault: actor, server or learner.", "role", True),
+    "restarts": Family("Workers replaced after a fault: actor, aggregator, server or learner.", "role", True),
     "run_seconds": Family("The time that the run has taken, over all its resumes.", is_counter=True),
     "seconds": Family("Time spent in each phase, summed over the actors or by the learner.", "phase", True),
     "bad_steps": Family("Steps left out for a NaN or infinite observation or reward.", is_counter=True),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import tree
 
 from greenroom.core.spec import Arrays, Spec
 
@@ -82,6 +81,10 @@ class Fragment(NamedTuple):
     seconds: dict[str, float]  # where the actor's time went
     # For earlier fragments whose future is now known, by their number and version.
     relabels: Mapping[tuple[int, int], Relabels] = {}
+
+    @property
+    def working_seconds(self) -> float:
+        return sum(self.seconds.values()) - self.seconds.get("actor_waiting", 0)
 
     @property
     def rollout(self) -> Rollout:
@@ -162,6 +165,12 @@ def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
 
 def join(rollouts: Sequence[Nest], concatenate: Callable[..., Any] = np.concatenate) -> Nest:
     """Lays rollouts side by side, or the same parts of each."""
-    if len(rollouts) == 1:
-        return rollouts[0]
-    return tree.map_structure(lambda *arrays: concatenate(arrays, 1), *rollouts)
+    return rollouts[0] if len(rollouts) == 1 else combined(rollouts, lambda arrays: concatenate(arrays, 1))
+
+
+def combined(nests: Sequence[Any], combine: Callable[[Sequence[Any]], Any]) -> Any:
+    """As dm-tree's map_structure, without the comparing of structures that is most of its time."""
+    if not isinstance(nests[0], tuple | list):
+        return combine(nests)
+    parts = (combined(same, combine) for same in zip(*nests, strict=True))
+    return getattr(nests[0], "_make", type(nests[0]))(parts)

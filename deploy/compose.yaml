@@ -5,6 +5,7 @@ x-ray: &ray
   image: greenroom:cpu
   pull_policy: never
   init: true
+  # Ray sizes its object store by the host's memory, so each command gives it a size that fits in here.
   shm_size: 2gb
   environment:
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it in deploy/.env}
@@ -13,7 +14,7 @@ services:
   head:
     <<: *ray
     build: {context: .., dockerfile: deploy/Dockerfile}
-    command: ray start --block --head --num-cpus 0 --dashboard-host 0.0.0.0
+    command: ray start --block --head --num-cpus 0 --dashboard-host 0.0.0.0 --object-store-memory 1900000000
     healthcheck:
       test: [CMD, ray, health-check, --address, "127.0.0.1:6379"]
       interval: 30s
@@ -23,7 +24,7 @@ services:
 
   worker:
     <<: *ray
-    command: ray start --block --address head:6379 --num-cpus 2
+    command: ray start --block --address head:6379 --num-cpus 2 --object-store-memory 1900000000
     depends_on:
       head: {condition: service_healthy}
     deploy: {replicas: 2}

@@ -17,6 +17,9 @@ available_node_types:
     resources: {CPU: 0} # Actors stay off it, so those that wait make the cluster grow.
     node_config:
       InstanceType: g5.2xlarge
+      # Ray's default is Ubuntu 18.04, too old for TensorFlow's wheels and its CUDA. This has NVIDIA's driver.
+      # The head's role needs ssm:GetParameters to look it up for workers; or write the id itself here.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
   actors:
@@ -25,6 +28,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: c6i.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:

@@ -39,7 +39,7 @@ class CostController:
         costs, limits = rewards[:, 1:].astype(float), np.array(list(config.cost_limits.values()))
         self._rewards += len(rewards), np.square(rewards[:, 0], dtype=float).sum()
         self._costs += np.abs(costs).sum(axis=0), np.square(costs).sum(axis=0)
-        period = config.cost_period * config.num_envs * config.unroll_length
+        period = config.cost_period * config.envs_in_a_batch * config.unroll_length
         if ended := sum(map(_agents_in, episodes)):
             lengths = sum(some.lengths.sum() for some in episodes)
             self._episodes *= math.exp(-min(lengths / period / (4 * SMOOTHING), ended / config.num_envs))

@@ -145,6 +145,11 @@ def _own_encoder(name: str) -> keras.Layer:
     encoder = copy.deepcopy(given) if isinstance(given, keras.Layer) else given()
     if not isinstance(encoder, keras.Layer):
         raise UsageError(f"encoder {name} must give a Keras layer or model, not {type(encoder).__name__}.")
+    for layer in encoder._flatten_layers():
+        if hasattr(
+            layer, "use_cudnn"
+        ):  # Wherever it sees a GPU it would pick an op that actors and XLA lack.
+            layer.use_cudnn = False
     return encoder
 
 

@@ -23,8 +23,12 @@ class HeadRewards:
         self._curiosity = Curiosity(spec, config.seed) if config.curiosity else None
 
     @property
+    def scales(self) -> list[RewardScale]:
+        return [self.task, *self._extra]
+
+    @property
     def limit(self) -> np.ndarray:
-        return np.concatenate([scale.limit for scale in (self.task, *self._extra)])
+        return np.concatenate([scale.limit for scale in self.scales])
 
     @property
     def units(self) -> tuple[float, float, list[float]]:

@@ -12,9 +12,9 @@ import tree
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
-from greenroom.core.rollout import Rollout, join
+from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
-from greenroom.learner import schedules
+from greenroom.learner import schedules, staging
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.algorithms import registry
 from greenroom.learner.head_rewards import HeadRewards
@@ -97,18 +97,10 @@ class Learner:
         """Copies the large arrays to the device, unless curiosity has yet to read them."""
         if self.config.curiosity and not self.config.replay_size:
             return rollout
-        with tf.device(self.device):
-            states, frames = tree.map_structure(tf.identity, (rollout.states, rollout.frames))
+        states, frames = (
+            tuple(staging.to_device(part, self.device)) for part in (rollout.states, rollout.frames)
+        )
         return rollout._replace(states=states, frames=frames)
-
-    def join(self, rollouts: Sequence[Rollout]) -> Rollout:
-        """Lays rollouts side by side. What is staged stays on the device."""
-
-        def concatenate(arrays: Sequence[Any], axis: int) -> Any:
-            with tf.device(self.device):
-                return (tf.concat if tf.is_tensor(arrays[0]) else np.concatenate)(arrays, axis)
-
-        return join(rollouts, np.concatenate if self.device == "CPU" else concatenate)
 
     def observe_rewards(self, rollouts: Sequence[Rollout]) -> np.ndarray:
         """Takes a batch of new experience. Returns how many outliers each of its columns has."""
@@ -158,8 +150,7 @@ class Learner:
             # One array comes back from the device.
             return tf.concat([*(state.weights[name] for name in self.layout.groups), report], 0)
 
-        with tf.device(self.device):
-            return [tf.constant(array) for array in tree.flatten(arguments)], run
+        return staging.to_device(tree.flatten(arguments), self.device), run
 
     def name_metrics(self, metrics: np.ndarray) -> dict[str, Any]:
         """As metrics.jsonl has them: a metric of each head is a dict, and so is the loss."""
@@ -189,6 +180,12 @@ class Learner:
             variable.assign(arrays[name])
         self.rewards.restore(arrays)
         self.vector = np.concatenate([arrays[f"weights/{name}"] for name in self.layout.groups])
+
+    def adopt(self, vector: np.ndarray) -> None:
+        """Takes the weights that all learners have agreed on. The optimiser and the target stay its own."""
+        for name, part in self.layout.split(vector).items():
+            self._state.weights[name].assign(part)
+        self.vector = vector
 
     def start_from(self, vector: np.ndarray) -> None:
         """Takes another run's weights, for the target network too, and leaves the optimiser new."""
@@ -244,6 +241,10 @@ class Learner:
 def _choose_device(config: Config) -> str:
     gpus = [] if config.device == "cpu" else tf.config.list_logical_devices("GPU")
     if config.device == "gpu" and not gpus:
+        if tf.config.list_physical_devices("GPU"):
+            raise UsageError(
+                "This process has started TensorFlow without a GPU. Drop serial, or start another."
+            )
         raise UsageError(
             "device is gpu, but TensorFlow finds no GPU. If the machine has one, check its driver, "
             "and in Greenroom's folder run: pip install '.[gpu]'"

@@ -14,7 +14,7 @@ from greenroom.learner.update.programs import Program
 
 class Learners(list[Learner]):
     def __init__(self, spec: Spec, config: Config, code_is_fixed: bool = False) -> None:
-        super().__init__(Learner(*part, code_is_fixed) for part in by_policy(spec, config))
+        super().__init__(Learner(*part, code_is_fixed) for part in by_policy(spec, config.for_learner()))
         self.spec, self.config, self._prefixes = spec, config, prefixes(spec)
         self.starts = np.cumsum([0, *(len(learner.vector) for learner in self[:-1])]).tolist()
         programs: dict[object, Program] = {}
@@ -30,7 +30,7 @@ class Learners(list[Learner]):
         return sum(learner.compile_seconds for learner in self)
 
     def configure(self, config: Config) -> None:
-        for learner, (_, own) in zip(self, by_policy(self.spec, config), strict=True):
+        for learner, (_, own) in zip(self, by_policy(self.spec, config.for_learner()), strict=True):
             learner.configure(own)
         self.config = config
 

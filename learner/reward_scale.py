@@ -1,6 +1,7 @@
 """How large a task's rewards are, so that neither their unit nor a freak among them upsets the learning."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -65,6 +66,15 @@ class RewardScale:
         self._sums += np.count_nonzero(weighted), weighted.dot(weighted)
         self._sum_up(weighted.reshape(weights.shape), weights.min(axis=0), discount)
         return outliers
+
+    @staticmethod
+    def merged(states: Sequence[np.ndarray]) -> np.ndarray:
+        """From those of learners that began alike, and have each seen a batch since."""
+        return np.concatenate([np.mean(states, axis=0)[:2], np.max(states, axis=0)[2:]])
+
+    def adopt(self, state: np.ndarray) -> None:
+        self.state[:] = state
+        self._set_limit()
 
     def _set_limit(self) -> None:
         """For each head. There is none before its first reward."""

@@ -46,8 +46,7 @@ class Tally:
         for phase, seconds in fragment.seconds.items():
             self._seconds[phase] += seconds
         if self._pace.collecting.pop(fragment.actor, None) is None:
-            working = sum(fragment.seconds.values()) - fragment.seconds.get("actor_waiting", 0)
-            self._pace.longest_silence = max(self._pace.longest_silence, working)
+            self._pace.longest_silence = max(self._pace.longest_silence, fragment.working_seconds)
 
     def note_work(self, began: float, compiling: float) -> None:
         self._seconds["learner_waiting"] += began - (self._idle_since or began)
@@ -57,9 +56,10 @@ class Tally:
         if any(self._metrics):
             self._pace.slowest_update = max(self._pace.slowest_update, self._idle_since - began)
 
-    def note_use(self, fragment: Fragment, version: int) -> None:
+    def note_use(self, fragment: Fragment, version: int, steps: int) -> None:
+        """`steps` is the size of its rollouts."""
         self._lags.append(version - fragment.version)
-        count, steps = int(fragment.bad_steps.sum()), sum(one.weights.size for one in fragment.rollouts)
+        count = int(fragment.bad_steps.sum())
         horizon = max(BAD_STEP_HORIZON, steps)
         self._recent_bad_steps = self._recent_bad_steps * (1 - steps / horizon) + count
         if count:
@@ -70,13 +70,10 @@ class Tally:
                 f"most lately in {self._pace.last_bad_step}."
             )
 
-    def note_update(self, policy: int, metrics: np.ndarray | None) -> None:
-        """None stands for an update that was left out."""
-        if metrics is not None:
-            self._metrics[policy].append(metrics)
-        skipped = self._skipped_in_a_row[policy] = (
-            self._skipped_in_a_row[policy] + 1 if metrics is None else 0
-        )
+    def note_update(self, policy: int, metrics: list[np.ndarray]) -> None:
+        """Takes each learner's metrics, or none for an update that was left out."""
+        self._metrics[policy] += metrics
+        skipped = self._skipped_in_a_row[policy] = 0 if metrics else self._skipped_in_a_row[policy] + 1
         if skipped >= MOST_SKIPPED_IN_A_ROW:
             raise RunError(
                 f"{skipped} updates in a row were not finite, and were left out. "

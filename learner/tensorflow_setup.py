@@ -14,15 +14,24 @@ from greenroom.core.spec import Spec
 SMALL_PRODUCT = 1e8  # multiply-adds
 
 
-def load_tensorflow(threads: int = 0) -> None:
-    """0 threads leaves the number to TensorFlow, as does a process that has used it already."""
+def load_tensorflow(config: Config | None = None, threads: int = 0) -> None:
+    """With a config, it starts only the GPU that the learner will use, if any.
+
+    0 threads leaves the number to TensorFlow. A process that has used it keeps its devices and threads.
+    """
     with importing():
         import tensorflow as tf
 
-        if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError):
+            if config:
+                tf.config.set_visible_devices(
+                    tf.config.get_visible_devices("GPU")[: config.device != "cpu"], "GPU"
+                )
+            if threads and "TF_NUM_INTRAOP_THREADS" not in os.environ:
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
                 tf.config.threading.set_inter_op_parallelism_threads(threads)
+        if config and config.deterministic:
+            tf.config.experimental.enable_op_determinism()
         tf.config.list_logical_devices()
 
 

@@ -13,13 +13,16 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 import numpy as np
 import tree
 
+from greenroom.core.bundle import Bundle, Delivery
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.messages import Example, Graph, Publish, Weights
+from greenroom.core.messages import Example, Graph, Publish, Pulse, Weights
 from greenroom.core.metric_names import Record, flattened
-from greenroom.core.rollout import Fragment
-from greenroom.learner import schedules
+from greenroom.core.rollout import Fragment, Rollout
+from greenroom.learner import schedules, staging
 from greenroom.learner.checkpoints import Checkpoint, prefixes
+from greenroom.learner.consensus import Consensus, Contribution, Peers, Shared, Updates, averaged
+from greenroom.learner.export.acting_weights import ActingWeights
 from greenroom.learner.progress import Evidence, Outcome, Progress, Snapshot
 from greenroom.learner.sources.base import Batch, Source
 from greenroom.learner.sources.intake import Intake
@@ -31,6 +34,8 @@ if TYPE_CHECKING:  # The driver names this class's methods, and loads no TensorF
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
+# A copy fills pinned memory at once, and then waits for the kernels that were launched before it.
+MOST_COPIES_AT_ONCE = 32
 
 
 class Introduction(NamedTuple):
@@ -39,6 +44,7 @@ class Introduction(NamedTuple):
     graphs: Sequence[Graph]  # One for each policy.
     examples: Sequence[Example]
     device: str
+    whole_graphs: Sequence[Graph]  # The same, for a snapshot's vector, which has the critics too.
 
 
 def _in_turn(
@@ -63,34 +69,46 @@ class Trainer:
         sources: Sequence[Source],
         progress: Progress,
         exported: tuple[list[dict[str, Graph]], list[Example]],
+        rank: int = 0,
     ) -> None:
-        """Each policy has a learner, a source, graphs and an example."""
+        """Each policy has a learner, a source, graphs and an example. Rank 0 speaks for the run."""
         self._learners, self._intake, self._sources, self._progress = learners, intake, sources, progress
         self._counters, self._tally = progress.counters, Tally(len(learners))
         self._graphs, self._examples = exported
+        self._acting = ActingWeights([graphs["act"] for graphs in self._graphs])
         self._vector = learners.vector
+        self._rank, self._peers = rank, Peers(self._gather, ())
+        self._contributions: dict[int, Contribution] = {}
+        self._counts_of_peers: list[dict[str, int]] = []
+        self._awaits_consensus = False
         # Off the host, copies take long enough to be worth hiding behind the update.
         self._thread = None if learners[0].device == "CPU" else ThreadPoolExecutor(1)
+        self._stagers = ThreadPoolExecutor(MOST_COPIES_AT_ONCE)
         self._receipts: collections.deque[Future] = collections.deque()
         progress.best.remember(self._counters.updates, self._vector)
 
     def introduce(self) -> Introduction:
         config, device = self._learners.config, self._learners[0].describe_device()
-        if megabytes := sum(source.stored_bytes for source in self._sources) / 1e6:
+        if megabytes := sum(source.stored_bytes for source in self._sources) * config.learners / 1e6:
             device += f" with {megabytes:,.0f} MB of replay"
             if config.save_replay:
                 steps = config.steps * sum(map(self._learners.spec.columns, self._learners.spec.policies))
                 on_disk = megabytes * min(steps / config.replay_size, 1)
                 device += f", which will take about {on_disk:,.{int(on_disk < 10)}f} MB of disk"
-        return Introduction([graphs["act"] for graphs in self._graphs], self._examples, device)
+        whole = [graphs["act"] for graphs in self._graphs]
+        examples = list(map(ActingWeights.example, whole, self._examples))
+        return Introduction(self._acting.graphs, examples, device, whole)
+
+    def meet(self, peers: Peers) -> None:
+        """Where there are several learners."""
+        self._peers = peers if self._rank else peers._replace(contribute=self._gather)
 
     @_in_turn
     def join(self, actors: Sequence[int], publish: Publish) -> None:
         """Sets actors to work."""
         self._publish = publish
-        for actor in actors:
-            self._intake.join(actor)
-        self._advance(has_new_weights=True)
+        self._intake.join(actors)
+        self._advance(sends_weights=not self._rank)
 
     @_in_turn
     def leave(self, actor: int) -> int:
@@ -113,7 +131,7 @@ class Trainer:
         (learner,), (source,) = self._learners, self._sources
         batch = source.next_batch((), self._counters.updates)
         assert batch
-        self._update(0, batch, self._counters.updates)
+        self._note_updates([{0: self._update(0, batch)}])
         self._vector = self._learners.vector
         self._progress.count(int(batch.rollout.weights.sum()) * learner.config.epochs)
         self._progress.note_weights(self.weights())
@@ -124,17 +142,32 @@ class Trainer:
         again(again)
 
     def receive(self, fragment: Fragment, generation: int) -> None:
-        if self._thread is None:
-            return self._take_in(fragment, generation)
-        staged = [source.stage(one) for source, one in zip(self._sources, fragment.rollouts, strict=False)]
-        self._receipts.append(
-            self._thread.submit(self._take_in, fragment._replace(rollouts=staged), generation)
+        self._accept(fragment.rollouts, lambda rollouts: [(fragment._replace(rollouts=rollouts), generation)])
+
+    def receive_bundle(self, bundle: Bundle) -> None:
+        self._accept(
+            bundle.rollouts, lambda rollouts: bundle._replace(rollouts=rollouts).unpacked(staging.unstack)
         )
 
     @_in_turn
-    def note_collecting(self, actor: int, steps: int, silence: float) -> bool:
-        """A slow actor's sign of life in the middle of a fragment. Returns whether it is still wanted."""
-        self._tally.note_collecting(actor, steps, silence)
+    def gather(self, contribution: Contribution) -> None:
+        for fragment in contribution.fragments:
+            self._tally.note_arrival(fragment)
+        self._gather(contribution)
+        self._take_in(())
+
+    @_in_turn
+    def agree(self, consensus: Consensus) -> None:
+        shared, self._counters.updates, self._counters.env_steps, self._progress.costs.multipliers = consensus
+        self._adopt(shared)
+        self._awaits_consensus = False
+        self._advance()
+
+    @_in_turn
+    def note_collecting(self, pulses: Sequence[Pulse]) -> bool:
+        """Returns whether their fragments are still wanted."""
+        for pulse in pulses:
+            self._tally.note_collecting(*pulse)
         return not self._progress.outcome
 
     @_in_turn
@@ -177,12 +210,11 @@ class Trainer:
             "steps_collected": steps + self._intake.waiting_steps + sum(pace.collecting.values()),
             "weights_version": self._counters.updates,
             "learning_rate": config.learning_rate * schedules.factor(config, "learning_rate_schedule", steps),
-            "dropped_steps": self._intake.dropped_steps,
-            "lag_limit": config.lag,
+            "lag_limit": config.lag_limit,
             **noted,
         }
-        if config.replay_size:
-            record["replay_steps"] = sum(source.stored_steps for source in self._sources)
+        for name, count in self._counts().items():
+            record[name] = count + sum(counts[name] for counts in self._counts_of_peers)
         if "epsilon_end" in config.model_fields_set:
             record["epsilon"] = schedules.epsilon(config, steps)
         named = [
@@ -203,6 +235,9 @@ class Trainer:
             for prefix, own in zip(prefixes(learners.spec), self._graphs, strict=True)
             for name, graph in own.items()
         }
+        if self._awaits_consensus:  # Its own update is only a part of the run's next one.
+            for learner, vector in zip(learners, learners.split(self._vector), strict=True):
+                learner.adopt(vector)
         best = self._vector if best is None else np.concatenate(learners.split(best))
         return Checkpoint(
             config=learners.config.to_dict("json"),
@@ -225,49 +260,120 @@ class Trainer:
     def evidence(self) -> Evidence:
         return self._progress.evidence(any(one.rewards.task.has_seen_reward for one in self._learners))
 
-    def _take_in(self, fragment: Fragment, generation: int) -> None:
+    def _accept(
+        self, rollouts: Sequence[Rollout], deliveries: Callable[[Sequence[Rollout]], Sequence[Delivery]]
+    ) -> None:
+        if self._thread is None:
+            return self._take_in(deliveries(rollouts))
+        staged = self._stagers.submit(
+            lambda: deliveries(
+                [source.stage(one) for source, one in zip(self._sources, rollouts, strict=False)]
+            )
+        )
+        self._receipts.append(self._thread.submit(lambda: self._take_in(staged.result())))
+
+    def _take_in(self, deliveries: Sequence[Delivery]) -> None:
         began, compiling = time.perf_counter(), self._learners.compile_seconds
-        self._tally.note_arrival(fragment)
-        self._intake.add(fragment, generation, self._counters.updates)
+        for fragment, generation in deliveries:
+            self._tally.note_arrival(fragment)
+            self._intake.add(fragment, generation, self._counters.updates)
         self._advance()
         self._tally.note_work(began, self._learners.compile_seconds - compiling)
 
-    def _advance(self, has_new_weights: bool = False) -> None:
+    def _advance(self, sends_weights: bool = False) -> None:
         counters, progress = self._counters, self._progress
-        while not progress.outcome and (fragments := self._intake.take_batch()):
-            self._train(fragments)
-            has_new_weights = True
+        while not (progress.outcome or self._awaits_consensus) and (
+            fragments := self._intake.take_batch(counters.updates)
+        ):
+            self._awaits_consensus = True
+            self._peers.contribute(self._train(fragments))
         requests = self._intake.take_requests(self._learners.config.steps, counters.env_steps)
-        if not progress.outcome and (requests or has_new_weights):
-            self._publish(self.weights() if has_new_weights else None, requests)
+        if not progress.outcome and (requests or sends_weights):
+            self._publish(self._acting(self.weights()) if sends_weights else None, requests)
 
-    def _train(self, fragments: Sequence[Fragment]) -> None:
-        version = self._counters.updates
-        for fragment in fragments:
-            self._tally.note_use(fragment, version)
+    def _train(self, fragments: Sequence[Fragment]) -> Contribution:
+        config, updates = self._learners.config, {}
         outliers = np.zeros((len(fragments), len(fragments[0].steps)), int)
         for policy, (learner, source) in enumerate(zip(self._learners, self._sources, strict=True)):
             fragments = learner.rewards.with_curiosity(fragments, policy)
             counts = learner.observe_rewards([fragment.rollouts[policy] for fragment in fragments])
             outliers += counts.reshape(*outliers.shape, -1).sum(axis=-1)
-            if batch := source.next_batch(fragments, version):
-                self._update(policy, batch, version)
-        self._vector = self._learners.vector
-        if (config := self._learners.config).cost_limits:
-            rewards = np.concatenate([learner.rewards.latest for learner in self._learners])
-            steps = sum(int(fragment.steps.sum()) for fragment in fragments)
-            self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
-        self._progress.add(fragments, outliers)
-        self._progress.note_weights(self.weights())
+            if batch := source.next_batch(fragments, self._counters.updates):
+                updates[policy] = self._update(policy, batch)
+        steps = config.learners * sum(int(fragment.steps.sum()) for fragment in fragments)
+        return Contribution(
+            self._rank,
+            updates,
+            [one._replace(rollouts=(), relabels={}) for one in fragments] if self._rank else fragments,
+            outliers,
+            [learner.rewards.latest for learner in self._learners if config.cost_limits],
+            self._intake.take_requests(config.steps, self._counters.env_steps + steps),
+            self._counts(),
+            [Shared.of(learner) for learner in self._learners if config.learners > 1],
+        )
 
-    def _update(self, policy: int, batch: Batch, version: int) -> None:
+    def _update(self, policy: int, batch: Batch) -> np.ndarray | None:
+        """Returns its metrics, if it was finite."""
         learner, counters = self._learners[policy], self._counters
         learner.rewards.multipliers = self._progress.costs.multipliers
-        result = learner.update(batch.rollout, version, counters.env_steps, batch.importance)
+        result = learner.update(batch.rollout, counters.updates, counters.env_steps, batch.importance)
         self._sources[policy].finish_batch(result.priorities if result else None)
-        counters.updates = version + 1
-        counters.skipped_updates += result is None
-        self._tally.note_update(policy, result.metrics if result else None)
+        return result.metrics if result else None
+
+    def _gather(self, contribution: Contribution) -> None:
+        self._contributions[contribution.rank] = contribution
+        if len(self._contributions) < self._learners.config.learners or self._progress.outcome:
+            return
+        every = [self._contributions.pop(rank) for rank in sorted(self._contributions)]
+        shared, counters = averaged(every), self._counters
+        self._adopt(shared)
+        self._awaits_consensus = False
+        self._note_progress(every)
+        if not self._progress.outcome:
+            self._publish(
+                self._acting(self.weights()), [request for one in every for request in one.requests]
+            )
+            for agree in self._peers.agree:
+                agree(
+                    Consensus(shared, counters.updates, counters.env_steps, self._progress.costs.multipliers)
+                )
+
+    def _adopt(self, shared: Sequence[Shared]) -> None:
+        for learner, own in zip(self._learners, shared, strict=False):
+            own.give_to(learner)
+        self._vector = self._learners.vector
+
+    def _note_progress(self, contributions: Sequence[Contribution]) -> None:
+        fragments = [fragment for one in contributions for fragment in one.fragments]
+        size = (
+            sum(learner.config.num_envs for learner in self._learners)
+            * self._learners.config.unroll_length
+            // len(contributions[0].fragments)
+        )
+        for fragment in fragments:
+            self._tally.note_use(fragment, self._counters.updates, size)
+        self._note_updates([one.updates for one in contributions])
+        self._counts_of_peers = [one.counts for one in contributions[1:]]
+        if (config := self._learners.config).cost_limits:
+            rewards = np.concatenate([part for one in contributions for part in one.cost_rewards])
+            steps = sum(int(fragment.steps.sum()) for fragment in fragments)
+            self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
+        self._progress.add(fragments, np.concatenate([one.outliers for one in contributions]))
+        self._progress.note_weights(self.weights())
+
+    def _note_updates(self, of_learners: Sequence[Updates]) -> None:
+        self._counters.updates += any(of_learners)
+        for policy in set().union(*of_learners):
+            made = [updates[policy] for updates in of_learners if policy in updates]
+            finite = [metrics for metrics in made if metrics is not None]
+            self._counters.skipped_updates += len(finite) < len(made)
+            self._tally.note_update(policy, finite if len(finite) == len(made) else [])
+
+    def _counts(self) -> dict[str, int]:
+        counts = {"dropped_steps": self._intake.dropped_steps}
+        if self._learners.config.replay_size:
+            counts["replay_steps"] = sum(source.stored_steps for source in self._sources)
+        return counts
 
     def weights(self) -> Weights:
         config, steps, version = self._learners.config, self._counters.env_steps, self._counters.updates

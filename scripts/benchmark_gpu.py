@@ -1,4 +1,4 @@
-"""Times PPO's update of the Nature CNN with its batch on the card, beside the same update in PyTorch.
+"""Times PPO's update of the Nature CNN and every other algorithm's, beside the same update in PyTorch.
 
 tensorflow          times Greenroom's update where TensorFlow has the GPU
 save FOLDER         writes that update, and every algorithm's, for a GPU host that has JAX but no TensorFlow
@@ -27,15 +27,19 @@ PONG = {
     "epochs": EPOCHS,
     "minibatches": MINIBATCHES,
 }
+LARGE = ("pong-bfloat16", "pong-float32")
 CASES: dict[str, dict[str, Any]] = {
     "pong-bfloat16": PONG | {"precision": "bfloat16"},
     "pong-float32": PONG,
+    "pong-small": PONG | {"num_envs": 16, "epochs": 1},  # A CPU needs minutes to check the others.
     **{
         algo: {"env": "CartPole-v1", "algo": algo}
         for algo in ("ppo", "appo", "a2c", "impala", "dqn", "retrace")
     },
     "ppo-lstm": {"env": "CartPole-v1", "memory": "lstm"},
-    "ddpg": {"env": "Pendulum-v1", "algo": "ddpg"},
+    "ppo-target-kl": {"env": "CartPole-v1", "target_kl": 0.02},
+    **{algo: {"env": "HalfCheetah-v5", "algo": algo} for algo in ("sac", "ddpg")},
+    "sac-512": {"env": "HalfCheetah-v5", "algo": "sac", "hidden": [512, 512]},
 }
 
 
@@ -66,8 +70,11 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
     actor = Actor(job.recipe, config.model_copy(update={"num_envs": 16}), 0)
     actor.load([Graphs(learner.algorithm, learner.layout).export()["act"]])
     width = learner.batching.items if config.replay_size else config.num_envs
-    rollouts = [actor.collect(Weights(0, learner.vector, 1.0)).rollout for _ in range(min(width // 16, 4))]
-    batch = join([rollouts[index % len(rollouts)] for index in range(width // 16)])
+    rollouts = [
+        actor.collect(Weights(0, learner.vector, 1.0)).rollout for _ in range(min(-(-width // 16), 4))
+    ]
+    batch = join([rollouts[index % len(rollouts)] for index in range(-(-width // 16))])
+    batch = tf.nest.map_structure(lambda array: array[:, :width], batch)
     arguments, run = learner.traceable(
         batch, 0, 0, np.ones(width, np.float32) if config.replay_size else None
     )
@@ -75,7 +82,7 @@ def product_update(settings: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
 
 
 def time_tensorflow() -> None:
-    for name in ("pong-bfloat16", "pong-float32"):
+    for name in LARGE:
         learner, update, arguments = product_update(CASES[name])
         seconds = seconds_per_call(lambda: update(*arguments).numpy())  # noqa: B023
         print(f"{name} on {learner.describe_device()}: {SAMPLES / seconds:,.0f} samples/s")
@@ -86,29 +93,28 @@ def save(folder: Path, names: list[str]) -> None:
 
     for name in names:
         learner, update, arguments = product_update(CASES[name])
-        # The program is the GPU's, and the result to match is from the CPU, which convolves without XLA.
-        on_cpu = tf.function(update.python_function, jit_compile=not name.startswith("pong"), autograph=False)
-        before = [variable.numpy() for variable in learner.variables]
+        count = len(learner.variables)
         with mock.patch("greenroom.losses.scan._cpu_only", return_value=False):
-            after = on_cpu(*arguments).numpy()
-            for variable, value in zip(learner.variables, before, strict=True):
-                variable.assign(value)
-            stablehlo.save(update, arguments, after, folder / name)
+            stablehlo.save(update, arguments[:count], arguments[count:], folder / name)
+            if name in LARGE:
+                continue
+            # The result to match is from the CPU, which convolves without XLA.
+            on_cpu = tf.function(
+                update.python_function, jit_compile=not name.startswith("pong"), autograph=False
+            )
+            np.save(folder / name / "expected.npy", after := on_cpu(*arguments).numpy())
         trained = len(learner.vector) - sum(
             np.prod(variable.shape, dtype=int) for variable in learner.layout.untrained
         )
-        change = np.linalg.norm(after[:trained] - learner.vector[:trained]) / np.linalg.norm(after)
+        change = np.linalg.norm(after[:trained] - learner.vector[:trained])
         (folder / name / "change.json").write_text(json.dumps(float(change)))
 
 
-def measure(folder: Path) -> None:
-    for case in sorted(folder.iterdir()):
+def measure(folder: Path, names: list[str]) -> None:
+    for case in (folder / name for name in names):
         result = stablehlo.measure(case)
-        # The weights are large beside one update's change, which is what must match.
-        change = json.loads((case / "change.json").read_text())
-        result["error_over_change"] = result.pop("relative_error") / change
-        if case.name.startswith("pong"):
-            result["samples_per_second"] = round(1e3 * SAMPLES / result["ms_per_call"])
+        if "error" in result:  # The weights are large beside one update's change, which is what must match.
+            result["error_over_change"] = result.pop("error") / json.loads((case / "change.json").read_text())
         print(case.name, json.dumps(result), flush=True)
 
 
@@ -188,5 +194,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", nargs="?", type=Path, default=Path("runs/stablehlo"))
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
-    steps = {"save": lambda: save(options.folder, options.cases), "measure": lambda: measure(options.folder)}
+    steps = {
+        "save": lambda: save(options.folder, options.cases),
+        "measure": lambda: measure(options.folder, options.cases),
+    }
     (steps | {"tensorflow": time_tensorflow, "torch": time_torch})[options.step]()

@@ -1,6 +1,6 @@
-"""Prints docs/sizing.md's tables: the cost of a rollout and a broadcast, and what one learner can take in.
+"""Prints docs/sizing.md's tables: what each worker spends on a rollout, and what one learner can take in.
 
-One process stands in for all the actors, and answers each request at once with a recorded rollout. It shares
+One process stands in for all the nodes, and answers each request at once with a recorded rollout. It shares
 the machine with the learner, so the limits come from each worker's own CPU time, not from the clock.
 """
 
@@ -8,26 +8,31 @@ import argparse
 import contextlib
 import functools
 import itertools
+import operator
 import pickle
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+import tree
+
 from greenroom.actors.actor import Actor
-from greenroom.core import rollout
-from greenroom.core.messages import Deliver, Publish, SampleRequest, Weights
+from greenroom.aggregator import Aggregator
+from greenroom.core.bundle import Bundle
+from greenroom.core.messages import Deliver, Weights
 from greenroom.core.rollout import Fragment
 from greenroom.job import Job
-from greenroom.learner.sources import intake
+from greenroom.learner.consensus import Contribution, Peers
 from greenroom.learner.trainer import Trainer
-from greenroom.parameter_server import ParameterServer
+from greenroom.parameter_server import ParameterServer, Relay, Requests
 from greenroom.placement.base import Placement, Worker
 from greenroom.placement.ray_placement import OnRay
 from greenroom.run import jobs, workers
 
-ACTORS_IN_A_SMALL_BATCH = 8
-WARM_UP_UPDATES, FEWEST_UPDATES, FEWEST_SECONDS = 2, 3, 4.0
+ACTORS_ON_A_NODE, LEARNERS, LARGEST_FLEET = 32, 8, 10_000
+WARM_UP_UPDATES, FEWEST_UPDATES, FEWEST_SECONDS = 3, 4, 3.0
 
 
 class Workload(NamedTuple):
@@ -36,220 +41,233 @@ class Workload(NamedTuple):
     algo: str
     envs_per_actor: int
     unroll_length: int
-    learns_at_scale: bool  # A CPU would need minutes for an update on the images of 1,000 actors.
 
-    def job(self, actors: int) -> Job:
+    def job(self, actors: int, **settings: Any) -> Job:
         given = {"env": self.env, "algo": self.algo, "unroll_length": self.unroll_length, "steps": 10**12}
         given |= {"actors": actors, "num_envs": actors * self.envs_per_actor, "dashboard": False}
         # As for a cluster, where this machine's memory sets no limit.
-        job = jobs.new(given | {"address": "auto"})
+        job = jobs.new(given | settings | {"address": "auto"})
         return job._replace(config=job.config.model_copy(update={"address": None}))
 
 
 WORKLOADS = (
-    Workload("CartPole", "CartPole-v1", "ppo", 16, 32, learns_at_scale=True),
-    Workload("Pong", "ALE/Pong-v5", "impala", 4, 16, learns_at_scale=False),
+    Workload("CartPole", "CartPole-v1", "ppo", 16, 32),
+    Workload("Pong", "ALE/Pong-v5", "impala", 4, 16),
 )
-
-
-class Recording(NamedTuple):
-    fragment: Fragment
-    weights: Weights
-    actor_seconds: float
-    learner_seconds: float
 
 
 class Mark(NamedTuple):
     clock: float
     cpu: float
+    version: int
 
-    @classmethod
-    def now(cls) -> "Mark":
-        return cls(time.perf_counter(), time.process_time())
+
+class Clocked:
+    """A worker that tells its CPU time."""
+
+    def __init__(self, build: Callable[..., Any], *arguments: Any) -> None:
+        self._worker = build(*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._worker, name)
+
+    def mark(self) -> Mark:
+        version = self._worker.weights().version if isinstance(self._worker, Trainer) else 0
+        return Mark(time.perf_counter(), time.process_time(), version)
+
+
+def instant_trainer(job: Job, rank: int = 0) -> Trainer:
+    """The real one, but for the compiled update."""
+    trainer = workers.trainer(job, None, rank)
+    from greenroom.learner.learner import Result
+
+    trainer._learners[0].update = lambda *_: Result(np.zeros(1), np.zeros(0))
+    return trainer
 
 
 class StandIn:
-    def __init__(self, fragment: Fragment, deliver: Deliver) -> None:
+    """For actors, and for whole nodes."""
+
+    def __init__(self, fragment: Fragment, deliver: Callable[..., None]) -> None:
         self._fragment, self._deliver = fragment, deliver
+        self._full, self._versions = Bundle.of([(fragment, 0)] * ACTORS_ON_A_NODE), dict[int, int]()
 
     def sample(self, actor: int, weights: Weights, generation: int, step_limit: float) -> None:
         self._deliver(self._fragment._replace(actor=actor, version=weights.version), generation)
 
+    def serve(self, *_: Any) -> None:
+        pass
 
-class InstantTrainer:
-    """Takes rollouts in, lays them into batches and hands out weights, as if an update took no time."""
-
-    def __init__(self, job: Job, weights: Weights) -> None:
-        self._intake, self._weights = intake.start(job.config), weights._replace(version=0)
-
-    def join(self, actors: Sequence[int], publish: Publish) -> None:
-        self._publish = publish
-        for actor in actors:
-            self._intake.join(actor)
-        publish(self._weights, self._intake.take_requests(10**12, 0))
-
-    def receive(self, fragment: Fragment, generation: int) -> None:
-        self._intake.add(fragment, generation, self._weights.version)
-        if batch := self._intake.take_batch():
-            rollout.join([fragment.rollout for fragment in batch])
-            self._weights = self._weights._replace(version=self._weights.version + 1)
-        self._publish(self._weights if batch else None, self._intake.take_requests(10**12, 0))
-
-
-class Marking:
-    """Notes the time at each new version of the weights, and passes it on."""
-
-    def __init__(self, publish: Publish) -> None:
-        self._publish = publish
-        self.noted: list[Mark] = []
-
-    def __call__(self, weights: Weights | None, requests: Sequence[SampleRequest]) -> None:
-        if weights is not None:
-            self.noted.append(Mark.now())
-        self._publish(weights, requests)
+    def publish(self, node: int, weights: Weights | None, requests: Requests) -> None:
+        version = self._versions[node] = weights.version if weights else self._versions.get(node, 0)
+        by_actor = [list(own) for _, own in itertools.groupby(requests, lambda request: request[0])]
+        for turn in itertools.zip_longest(*by_actor):
+            light = [
+                (
+                    pickle.loads(pickle.dumps(self._full.deliveries[0][0]))._replace(
+                        actor=actor, version=version
+                    ),
+                    generation,
+                )
+                for actor, generation, _ in filter(None, turn)
+            ]
+            rollouts = tree.map_structure(operator.itemgetter(slice(len(light))), self._full.rollouts)
+            self._deliver(Bundle(rollouts, light))
 
 
-class MarkedServer(ParameterServer):
-    def __init__(self, store: Callable[[Weights], Any]) -> None:
-        super().__init__(store)
-        self.publish = Marking(self.publish)
-
-    def marks(self) -> list[Mark]:
-        return self.publish.noted
-
-
-class MarkedLearner:
-    def __init__(self, build: Callable[..., Any], *arguments: Any) -> None:
-        self._trainer = build(*arguments)
-        self.receive = self._trainer.receive
-
-    def join(self, actors: Sequence[int], publish: Publish) -> None:
-        self._marking = Marking(publish)
-        self._trainer.join(actors, self._marking)
-
-    def marks(self) -> list[Mark]:
-        return self._marking.noted
-
-
-def record(workload: Workload) -> Recording:
-    """Times a real actor and a real learner, with nothing between them."""
-    job = workload.job(ACTORS_IN_A_SMALL_BATCH)
+def record(workload: Workload) -> tuple[Fragment, Weights, float]:
+    """A real actor's fragment, the weights that it is sent, and its CPU time."""
+    job, sent = workload.job(8), []
     trainer, actor = workers.trainer(job, None), Actor(job.recipe, job.config, 0)
-    actor.load(trainer.introduce()[0])
-    weights = trainer.weights()
-    collections = [(actor.collect(weights), time.process_time()) for _ in range(12)]
+    actor.load(trainer.introduce().graphs)
+    trainer.join([], lambda weights, _: sent.append(weights))
+    collected = [(actor.collect(sent[0]), time.process_time()) for _ in range(12)]
     actor.close()
-    fragment = collections[-1][0]
-    actor_seconds = statistics.median(b - a for (_, a), (_, b) in itertools.pairwise(collections))
-
-    open_requests: list[SampleRequest] = []
-    marking = Marking(lambda _, requests: open_requests.extend(requests))
-    trainer.join(range(ACTORS_IN_A_SMALL_BATCH), marking)
-    stand_in = StandIn(fragment, trainer.receive)
-    while not is_enough(marking.noted):
-        index, *request = open_requests.pop(0)
-        stand_in.sample(index, Weights(len(marking.noted) - 1, weights.vector), *request)
-    return Recording(
-        fragment, weights, actor_seconds, per_update(marking.noted).cpu / ACTORS_IN_A_SMALL_BATCH
-    )
+    seconds = statistics.median(b - a for (_, a), (_, b) in itertools.pairwise(collected))
+    return collected[-1][0], sent[0], seconds
 
 
-def feed(placement: Placement, workload: Workload, recording: Recording, actors: int) -> list[Mark]:
-    """The time of one update in the learner, and in the parameter server."""
-    job = workload.job(actors)
-    recipe = (
-        (workers.trainer, job, None) if workload.learns_at_scale else (InstantTrainer, job, recording.weights)
-    )
+@contextlib.contextmanager
+def starting(placement: Placement) -> Iterator[Callable[..., Worker]]:
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments: Any) -> Worker:
-            worker = placement.start(*arguments)
+        def start(role: Any, *recipe: Any) -> Worker:
+            worker = placement.start(role, 0, Clocked, *recipe)
             stack.callback(worker.end)
             return worker
 
-        learner = start("learner", 0, MarkedLearner, *recipe)
-        server = start("server", 0, MarkedServer, placement.store)
-        stand_in = start("actor", 0, StandIn, recording.fragment, learner.teller(Trainer.receive))
-        for actor in range(actors):
-            server.request(
-                ParameterServer.connect,
-                actor,
-                functools.partial(stand_in.teller(StandIn.sample), actor),
-                None,
-            ).result()
-        learner.request(MarkedLearner.join, range(actors), server.teller(ParameterServer.publish)).result()
-        while not is_enough(server.request(MarkedServer.marks).result()):
-            for worker in (learner, stand_in):
+        yield start
+
+
+def for_each_update(learner: Worker, other: Worker, *watched: Worker) -> tuple[Mark, Mark]:
+    """Two workers' time, between two moments that are whole updates apart."""
+
+    def at(version: int, clock: float = 0) -> list[Mark]:
+        while (mark := learner.request(Clocked.mark).result()).version < version or mark.clock < clock:
+            for worker in (learner, other, *watched):
                 worker.health().result()
-            time.sleep(1)
-        marks = learner.request(MarkedLearner.marks), server.request(MarkedServer.marks)
-        return [per_update(answer.result()) for answer in marks]
+            time.sleep(0.5)
+        return [mark, other.request(Clocked.mark).result()]
+
+    first = at(WARM_UP_UPDATES)
+    last = at(first[0].version + 3 * FEWEST_UPDATES, first[0].clock + FEWEST_SECONDS)
+    updates = last[0].version - first[0].version
+    return tuple(
+        Mark((b.clock - a.clock) / updates, (b.cpu - a.cpu) / updates, updates)
+        for a, b in zip(first, last, strict=True)
+    )
 
 
-def is_enough(marks: Sequence[Mark]) -> bool:
-    timed = marks[WARM_UP_UPDATES:]
-    return len(timed) > FEWEST_UPDATES and timed[-1].clock - timed[0].clock >= FEWEST_SECONDS
+def feed(
+    placement: Placement, workload: Workload, fragment: Fragment, actors: int, nodes: int
+) -> tuple[Mark, Mark]:
+    """The time of the learner and of the parameter server. With 0 nodes there are no aggregators."""
+    with starting(placement) as start:
+        learner, server = (
+            start("learner", instant_trainer, workload.job(actors)),
+            start("server", ParameterServer, placement.store),
+        )
+        deliver = learner.teller(Trainer.receive_bundle if nodes else Trainer.receive)
+        stand_in = start("actor", StandIn, fragment, deliver)
+        for actor in range(actors):
+            if nodes:
+                publish = functools.partial(stand_in.teller(StandIn.publish), actor % nodes)
+                relay = Relay(str(actor % nodes), stand_in.teller(StandIn.serve), publish)
+                server.tell(ParameterServer.connect_through, relay, actor, None, 0)
+            else:
+                server.tell(
+                    ParameterServer.connect, actor, functools.partial(stand_in.teller(StandIn.sample), actor)
+                )
+        server.health().result()
+        learner.tell(Trainer.join, range(actors), server.teller(ParameterServer.publish))
+        return for_each_update(learner, server, stand_in)
 
 
-def per_update(marks: Sequence[Mark]) -> Mark:
-    first, *later = marks[WARM_UP_UPDATES:]
-    return Mark(*((end - start) / len(later) for start, end in zip(first, later[-1], strict=True)))
+def aggregator_seconds(placement: Placement, workload: Workload, fragment: Fragment) -> float:
+    """A real one's CPU time for a rollout."""
+    with starting(placement) as start:
+        learner = start("learner", instant_trainer, workload.job(ACTORS_ON_A_NODE))
+        aggregator = start(
+            "aggregator", Aggregator, placement.store, [learner.teller(Trainer.receive_bundle)], None
+        )
+        deliver: Deliver = aggregator.teller(Aggregator.receive)
+        stand_in = start("actor", StandIn, fragment, deliver)
+        for actor in range(ACTORS_ON_A_NODE):
+            aggregator.tell(
+                Aggregator.serve, actor, functools.partial(stand_in.teller(StandIn.sample), actor), 0
+            )
+        aggregator.health().result()
+        learner.tell(Trainer.join, range(ACTORS_ON_A_NODE), aggregator.teller(Aggregator.publish))
+        return for_each_update(learner, aggregator, stand_in)[1].cpu / ACTORS_ON_A_NODE
 
 
-def print_table(title: str, rows: Sequence[dict[str, str]]) -> None:
+def consensus_seconds(workload: Workload, fragment: Fragment) -> float:
+    """What the first learner spends on all contributions to an update of the largest fleet."""
+    job, made, requests = workload.job(LARGEST_FLEET, learners=LEARNERS), list[Contribution](), []
+    other, first = instant_trainer(job, 1), instant_trainer(job)
+    other.meet(Peers(made.append, ()))
+    other.join(range(LARGEST_FLEET // LEARNERS), lambda _, asked: requests.extend(asked))
+    stand_in = StandIn(fragment, other.receive_bundle)
+    once = list({request.actor: request for request in requests}.values())
+    for start in range(0, len(once), ACTORS_ON_A_NODE):
+        stand_in.publish(0, None, once[start : start + ACTORS_ON_A_NODE])
+    messages, seconds = [pickle.dumps(made[0]._replace(rank=rank)) for rank in range(LEARNERS)], []
+    first.join([], lambda *published: pickle.dumps(published))
+    for _ in range(FEWEST_UPDATES):
+        began = time.process_time()
+        for message in messages:
+            first.gather(pickle.loads(message))
+        seconds.append(time.process_time() - began)
+    return statistics.median(seconds)
+
+
+def print_table(rows: Sequence[dict[str, str]]) -> None:
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(f"## {title}\n", *(f"| {' | '.join(line)} |" for line in lines), "", sep="\n")
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)
 
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.{2 if seconds < 0.01 else 0}f} ms"
 
 
-def main(fleets: Sequence[int]) -> None:
+def main(actors: int, node_counts: Sequence[int]) -> None:
     recordings = {workload: record(workload) for workload in WORKLOADS}
-    rollouts, broadcasts, limits = [], [], []
+    costs, limits = [], []
     with contextlib.closing(OnRay(WORKLOADS[0].job(1).config, "sizing")) as placement:
-        for workload, recording in recordings.items():
-            steps, size = recording.fragment.rollout.weights.size, len(pickle.dumps(recording.fragment))
-            rollouts.append(
+        for workload, (fragment, weights, actor_seconds) in recordings.items():
+            steps, size = fragment.rollout.weights.size, len(pickle.dumps(fragment))
+            costs.append(
                 {
                     "Workload": f"{workload.name}, {workload.algo}",
                     "Steps": f"{workload.envs_per_actor} × {workload.unroll_length}",
                     "Size": f"{size / 1e3:,.0f} kB",
-                    "Bytes a step": f"{size / steps:,.0f}",
-                    "Actor CPU": milliseconds(recording.actor_seconds),
-                    "Learner CPU": milliseconds(recording.learner_seconds),
+                    "Acting weights": f"{weights.vector.nbytes / 1e3:,.0f} kB",
+                    "Actor": milliseconds(actor_seconds),
+                    "Aggregator": milliseconds(aggregator_seconds(placement, workload, fragment)),
+                    "Consensus": milliseconds(consensus_seconds(workload, fragment) / LARGEST_FLEET),
                 }
             )
-            for actors in fleets:
-                learner, server = feed(placement, workload, recording, actors)
+            for nodes in node_counts:
+                learner, server = feed(placement, workload, fragment, actors, nodes)
                 busiest = max(learner.cpu, server.cpu) / actors
-                broadcasts.append(
-                    {
-                        "Workload": workload.name,
-                        "Actors": f"{actors:,}",
-                        "Weights": f"{recording.weights.vector.nbytes / 1e3:,.0f} kB",
-                        "Server CPU for a version": milliseconds(server.cpu),
-                        "For each actor": milliseconds(server.cpu / actors),
-                    }
-                )
                 limits.append(
                     {
-                        "Workload": workload.name + ", no update" * (not workload.learns_at_scale),
-                        "Actors": f"{actors:,}",
-                        "Rollouts/s, measured": f"{actors / learner.clock:,.0f}",
-                        "Learner CPU for a rollout": milliseconds(learner.cpu / actors),
+                        "Workload": workload.name,
+                        "Aggregators": f"{nodes or 'none'}",
+                        "Server, for a version": milliseconds(server.cpu),
+                        "Learner, for a rollout": f"{1e3 * learner.cpu / actors:.3f} ms",
                         "Limit, steps/s": f"{round(steps / busiest, -3):,.0f}",
                         "Inflow at the limit": f"{size / busiest / 1e6:,.0f} MB/s",
-                        "Limit for each actor": f"{steps / busiest / actors:,.0f} steps/s",
+                        "Steps/s by the clock": f"{round(steps * actors / learner.clock, -3):,.0f}",
                     }
                 )
-    print_table("One rollout", rollouts)
-    print_table("One broadcast", broadcasts)
-    print_table("What one learner takes in", limits)
+    print_table(costs)
+    print_table(limits)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--actors", type=int, nargs="+", default=[100, 1000], help="how many to stand in for")
-    main(parser.parse_args().actors)
+    parser.add_argument("--actors", type=int, default=1000, help="How many to stand in for.")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[32, 0], help="0 is without aggregators.")
+    options = parser.parse_args()
+    main(options.actors, options.nodes)

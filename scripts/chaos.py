@@ -1,7 +1,8 @@
-"""Kills actors, the learner and the parameter server at random during training, and times each recovery.
+"""Kills workers of every kind at random during training, and times each recovery.
 
-Runs of PPO, IMPALA and Retrace take turns until the kills are spent. Each must end normally with a greedy
-return of 475. A recovery lasts from the kill to the first record with every part back and new steps trained.
+Runs of PPO, IMPALA and Retrace take turns until the kills are spent, and every second one has two learners
+and an aggregator. Each must end normally with a greedy return of 475.
+A recovery lasts from the kill to the first record with every part back and new steps trained.
 """
 
 import argparse
@@ -21,7 +22,7 @@ import greenroom
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from running import Command, training
 
-KINDS = {"actor": "Actor", "learner": "Learner", "server": "ParameterServer"}
+KINDS = {"actor": "Actor", "learner": "Learner", "server": "ParameterServer", "aggregator": "Aggregator"}
 ACTORS = 2
 TARGET = 475
 
@@ -60,6 +61,7 @@ def main() -> None:
         if kills() >= options.kills:
             break
         flags = ["--algo", algo, "--actors", ACTORS, "--seed", options.seed + number, "--steps", 1e6]
+        flags += [] if number % 2 else ["--learners", 2, "--aggregate"]
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             run = training(
@@ -69,7 +71,7 @@ def main() -> None:
             before = kills()
             while run.process.poll() is None and kills() < min(options.kills, before + options.kills // 5):
                 time.sleep(chance.uniform(0, 1))
-                kind = chance.choice(list(KINDS))
+                kind = chance.choice(list(run.history()[-1]["restarts"]))
                 if (took := recover(run, kind, chance)) is not None:
                     seconds[kind].append(took)
             code = run.finish(600)

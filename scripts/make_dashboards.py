@@ -27,9 +27,7 @@ def latest(metric: str, by: str = "", where: str = "") -> str:
 
 
 def pace(counter: str) -> str:
-    """Not rate(), which sees a burst where a run goes back to a checkpoint."""
-    slope = f"clamp_min(deriv(greenroom_{counter}_total{{{RUN}}}[$__rate_interval]), 0)"
-    return f"max by (run) ({slope})"
+    return f"max by (run) (rate(greenroom_{counter}_total{{{RUN}}}[$__rate_interval]))"
 
 
 def time_share(phases: str, among: str, by: str = "") -> str:

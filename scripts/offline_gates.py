@@ -55,7 +55,10 @@ def recorded(env: str, kind: str, steps: int) -> Path:
     path = options.out.resolve() / f"{env}-{kind}-{steps}"
     if not path.exists():
         # Walker2d improves so fast that its last policy is far ahead of the training return that stopped it.
-        folder, playing = logger(env, kind), {"greedy": False, "best": (env, kind) == ("Walker2d-v5", "medium")}
+        folder, playing = (
+            logger(env, kind),
+            {"greedy": False, "best": (env, kind) == ("Walker2d-v5", "medium")},
+        )
         length = greenroom.evaluate(folder, episodes=200, **playing)["episode_length"]
         greenroom.record(folder, episodes=round(steps / length), dataset=path, **playing)
     return path

@@ -94,7 +94,8 @@ def long(minutes: float) -> bool:
         periods |= {"third quarter": readings(folder, quarter), "last quarter": readings(folder, quarter)}
         return periods, spilled_bytes()
 
-    sizes = {"actors": 2, "num_envs": 256, "unroll_length": 32, "hidden": [128, 128]}
+    # A rollout is then 670 kB, too large to travel inside a call.
+    sizes = {"actors": 2, "num_envs": 1024, "unroll_length": 32, "hidden": [160, 160], "aggregate": True}
     periods, spilled = watch(script, "CartPole-v1", algo="impala", **sizes)
     print(
         "| Period | Steps at its end | Mean memory, MB | Most in the store, MB |",
@@ -105,8 +106,9 @@ def long(minutes: float) -> bool:
     for name, period in periods.items():
         store, last = max(reading.store_mb for reading in period), period[-1]
         print(f"| {name} | {last.steps:,} | {memory[name]:,.0f} | {store:.1f} |")
+    is_stored = max(reading.store_mb for reading in periods["learner stalled"]) > 1  # More than the weights.
     print(f"\nSpilled: {spilled} bytes")
-    return max(memory.values()) <= MOST_GROWTH * memory["first quarter"] and not spilled
+    return max(memory.values()) <= MOST_GROWTH * memory["first quarter"] and is_stored and not spilled
 
 
 def large() -> bool:

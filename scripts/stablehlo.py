@@ -5,26 +5,29 @@ That checks the arithmetic and the speed on the card, though not TensorFlow's ow
 
 import re
 import statistics
-import time
-from collections.abc import Sequence
+import timeit
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 
-def save(function: Any, arguments: Sequence[Any], expected: np.ndarray, folder: Path) -> None:
-    """Needs TensorFlow. `expected` is what the function's first output should be."""
+def save(function: Any, state: Sequence[Any], batch: Sequence[Any], folder: Path) -> None:
+    """Needs TensorFlow. The function takes the state, which stays on the card, and then the batch."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "program.mlir").write_text(function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
-    # XLA leaves out empty arguments.
-    inputs = [array for array in (argument.numpy() for argument in arguments) if array.size]
-    np.savez_compressed(folder / "inputs.npz", *inputs)
-    np.save(folder / "expected.npy", expected)
+    (folder / "program.mlir").write_text(
+        function.experimental_get_compiler_ir(*state, *batch)(stage="stablehlo")
+    )
+    for name, arguments in (("state", state), ("batch", batch)):
+        arrays = [argument.numpy() for argument in arguments]
+        np.savez_compressed(folder / name, *(array for array in arrays if array.size))  # As XLA does.
 
 
 def measure(folder: Path, calls: int = 10) -> dict[str, Any]:
-    """Needs JAX. Compiles the program for its first device, compares its output, and times it."""
+    """Needs JAX. Compiles the program for its first device, compares it with any result, and times it."""
     import jax
     from jax.extend import backend
 
@@ -36,20 +39,37 @@ def measure(folder: Path, calls: int = 10) -> dict[str, Any]:
     )
     text = text.replace("mhlo.copy", "stablehlo.convert")  # JAX does not read TensorFlow's dialect.
     program = client.compile_and_load(text, [device], backend.get_compile_options(1, 1))
+    state, batch = (list(np.load(folder / f"{name}.npz").values()) for name in ("state", "batch"))
     with jax.enable_x64():  # For the count of gradient steps.
-        inputs = jax.device_put(list(np.load(folder / "inputs.npz").values()), device)
-    expected = np.load(folder / "expected.npy")
-    error = np.linalg.norm(np.asarray(program.execute(inputs)[0], float) - expected) / np.linalg.norm(
-        expected
-    )
+        state = jax.device_put(state, device)
 
-    seconds = []
-    for _ in range(5):
-        began = time.perf_counter()
-        jax.block_until_ready([program.execute(inputs) for _ in range(calls)])
-        seconds.append((time.perf_counter() - began) / calls)
-    return {
+    def copied() -> list[Any]:
+        return jax.block_until_ready(jax.device_put(batch, device))
+
+    def update(on_card: list[Any]) -> np.ndarray:
+        return np.asarray(program.execute(state + on_card)[0])
+
+    def staged() -> None:
+        upcoming = stager.submit(copied)
+        update(resident)
+        upcoming.result()
+
+    def milliseconds(call: Callable[[], Any]) -> float:
+        return round(1e3 * statistics.median(timeit.repeat(call, number=calls, repeat=5)) / calls, 2)
+
+    resident, stager = copied(), ThreadPoolExecutor(1)
+    output, compiled = update(resident), program.hlo_modules()[0].to_string()
+    loops = [line for line in compiled.splitlines() if " while(" in line]
+    result = {
         "device": device.device_kind,
-        "relative_error": float(error),
-        "ms_per_call": 1e3 * statistics.median(seconds),
+        "batch_mb": round(sum(array.nbytes for array in batch) / 1e6, 2),
+        "ms_on_the_card": milliseconds(lambda: update(resident)),
+        "ms_after_a_copy": milliseconds(lambda: update(copied())),
+        "ms_beside_the_next_copy": milliseconds(staged),
+        "loops_of_unknown_length": sum("known_trip_count" not in line for line in loops),
+        "repeats": all(np.array_equal(output, update(resident)) for _ in range(calls)),
+        "checksum": zlib.crc32(output.tobytes()),
     }
+    if (expected := folder / "expected.npy").exists():
+        result["error"] = float(np.linalg.norm(output.astype(float) - np.load(expected)))
+    return result

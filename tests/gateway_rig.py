@@ -45,7 +45,8 @@ class Rig:
         self.job, ([self.graph], [example]) = make_job(policy, **given), introduction(policy)
         self.fragments, self.dropped_steps, self.vector = queue.SimpleQueue(), 0, example.vector
         self._answers = orders > 100  # Then it plays a learner that keeps up.
-        self.gateway = Gateway(self.job, 0, (0, 0), self._receive)
+        self.gateway = Gateway(self.job, 0, (0, 0))
+        self.gateway.connect(self._receive, None)
         self.address = self.gateway.load([self.graph], [example])
         self.channel = grpc.insecure_channel(self.address, [("grpc.max_receive_message_length", -1)])
         self.simulators, self.actors = SimulatorsStub(self.channel), ActorsStub(self.channel)

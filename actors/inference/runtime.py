@@ -2,6 +2,7 @@
 
 import abc
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,9 +100,12 @@ class TensorFlowRuntime(Runtime):
     """For a network with layers that LiteRT lacks."""
 
     def __init__(self, graph: Graph) -> None:
+        is_first_to_load = "tensorflow" not in sys.modules
         with native_logs_hidden():
             import tensorflow as tf
 
+            if is_first_to_load:  # It would start every GPU, and acting needs none.
+                tf.config.set_visible_devices([], "GPU")
             tf.config.list_logical_devices()
         super().__init__(graph)
         definition = tf.compat.v1.GraphDef.FromString(graph.program)

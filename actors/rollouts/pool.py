@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 class Pool:
     def __init__(self, config: Config, actor: int, deliver: Callable[[Fragment, int], None]) -> None:
-        self._actor, self._deliver, self._lag = actor, deliver, config.lag
+        self._actor, self._deliver, self._lag = actor, deliver, config.lag_limit
         self._width = config.num_envs // max(config.actors, 1)
         self._waiting: collections.deque[Piece] = collections.deque()
         self._columns = 0  # In all that waits.

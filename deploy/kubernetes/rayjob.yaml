@@ -77,3 +77,14 @@ spec:
                 ports: *worker-ports
                 resources:
                   limits: {cpu: "4", memory: 8Gi}
+  # KubeRay's own has no security context, so a restricted namespace would refuse it.
+  submitterPodTemplate:
+    spec:
+      restartPolicy: Never
+      securityContext: *pod-security
+      containers:
+        - name: ray-job-submitter
+          image: registry.example.com/greenroom:cpu
+          securityContext: *container-security
+          resources:
+            limits: {cpu: "1", memory: 1Gi}

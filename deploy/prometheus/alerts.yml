@@ -27,12 +27,11 @@ groups:
           summary: "{{ $labels.run }} has lacked actors for 5 minutes, and now lacks {{ $value }}."
 
       - alert: GreenroomLagHigh
-        # An async run drops what is too old, so its lag shows as waste. Counters fall when a run goes back
-        # to a checkpoint, which rate() would take for a burst.
+        # An async run drops what is too old, so its lag shows as waste.
         expr: >-
           greenroom_policy_lag > greenroom_lag_limit + 1
           or
-          delta(greenroom_dropped_steps_total[5m]) > 0.1 * (delta(greenroom_env_steps_total[5m]) > 0)
+          increase(greenroom_dropped_steps_total[5m]) > 0.1 * (increase(greenroom_env_steps_total[5m]) > 0)
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from greenroom.core.rollout import Fragment, Rollout
+from greenroom.core.rollout import Fragment, Rollout, join
+from greenroom.learner import staging
 from greenroom.learner.learner import Learner
 from greenroom.learner.sources.base import Batch, Source
 
@@ -12,7 +13,7 @@ class FreshRollouts(Source):
         self._learner, self._policy = learner, policy
 
     def next_batch(self, fragments: Sequence[Fragment], version: int) -> Batch | None:
-        rollout = self._learner.join([fragment.rollouts[self._policy] for fragment in fragments])
+        rollout = join([fragment.rollouts[self._policy] for fragment in fragments], staging.concatenate)
         return Batch(rollout) if rollout.weights.any() else None  # Its agents may have had no turn.
 
     def stage(self, rollout: Rollout) -> Rollout:

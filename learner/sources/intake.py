@@ -5,9 +5,12 @@ slow learner slows the actors.
 """
 
 import abc
+import bisect
+import collections
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 
 from greenroom.core.config import Config
 from greenroom.core.messages import SampleRequest
@@ -25,17 +28,19 @@ class Member:
 
 
 class Intake(abc.ABC):
-    def __init__(self, config: Config) -> None:
-        self._lag, self._fragments_in_batch = config.lag, max(config.actors, 1)
-        self._generations = itertools.count()
+    def __init__(self, config: Config, rank: int = 0) -> None:
+        self._lag, self._lag_limit, self._learners = config.lag, config.lag_limit, config.learners
+        self._fragments_in_batch = max(config.for_learner().actors, 1)
+        self._generations = itertools.count(rank, config.learners)  # An actor may move to another learner.
         self._waiting: list[Fragment] = []
+        self._waiting_of = collections.Counter[int]()
         self._short_of_requests: set[int] = set()
         self.members: dict[int, Member] = {}
         self.dropped_steps = 0
 
-    def join(self, actor: int) -> None:
-        """Also for an actor whose requests may have been lost."""
-        self.members[actor] = Member(next(self._generations))
+    def join(self, actors: Iterable[int]) -> None:
+        """Also for actors whose requests may have been lost."""
+        self.members |= {actor: Member(next(self._generations)) for actor in actors}
         self._short_of_requests.update(self.members)
 
     def leave(self, actor: int) -> int:
@@ -45,44 +50,64 @@ class Intake(abc.ABC):
 
     def add(self, fragment: Fragment, generation: int, version: int) -> None:
         member = self.members.get(fragment.actor)
-        is_requested = member is not None and member.generation == generation
-        if member and is_requested:
-            member.open_requests -= 1
-            member.delivered += 1
-            self._short_of_requests.add(fragment.actor)
-        if is_requested and not self._is_stale(fragment, version):
-            self._waiting.append(fragment)
+        if not member or member.generation != generation:
+            self.dropped_steps += _steps(fragment)
             return
-        self.dropped_steps += _steps(fragment)
-        if member and is_requested:
-            member.settled_steps += _steps(fragment)
+        member.open_requests -= 1
+        member.delivered += 1
+        self._short_of_requests.add(fragment.actor)
+        if self._is_stale(fragment, version):
+            self.dropped_steps += self._settle(fragment)
+        else:
+            self._waiting.append(fragment)
+            self._waiting_of[fragment.actor] += 1
 
     @property
     def waiting_steps(self) -> int:
         return sum(map(_steps, self._waiting))
 
-    def take_batch(self) -> list[Fragment]:
+    def take_batch(self, version: int) -> list[Fragment]:
         """The next batch, or nothing until there is one."""
-        batch = self._choose() if len(self._waiting) >= self._fragments_in_batch else []
-        taken = set(map(id, batch))
-        if taken:
-            self._waiting = [fragment for fragment in self._waiting if id(fragment) not in taken]
-            self._short_of_requests.update(fragment.actor for fragment in batch)
-        for fragment in batch:
-            if member := self.members.get(fragment.actor):
-                member.settled_steps += _steps(fragment)
+        if self._has_a_batch:  # Those that have waited through an update may be too old by now.
+            self.dropped_steps += self._remove([one for one in self._waiting if self._is_stale(one, version)])
+        batch = self._choose() if self._has_a_batch else []
+        self._remove(batch)
         return batch
 
     def take_requests(self, total_steps: int, env_steps: int) -> list[SampleRequest]:
-        share = math.ceil(((1 + MOST_OVERSHOOT) * total_steps - env_steps) / max(len(self.members), 1))
+        if self._holds_back:
+            return []
+        steps_left = (1 + MOST_OVERSHOOT) * total_steps - env_steps
+        share = math.ceil(steps_left / self._learners / max(len(self.members), 1))
         requests = []
-        for actor in sorted(self._short_of_requests & self.members.keys()):
-            member = self.members[actor]
-            count = max(self._allowance(actor) - member.open_requests, 0)
-            member.open_requests += count
-            requests += [SampleRequest(actor, member.generation, member.settled_steps + share)] * count
+        for actor in sorted(self._short_of_requests):
+            if member := self.members.get(actor):
+                count = max(self._allowance(actor) - member.open_requests, 0)
+                member.open_requests += count
+                requests += [SampleRequest(actor, member.generation, member.settled_steps + share)] * count
         self._short_of_requests.clear()
         return requests
+
+    @property
+    def _has_a_batch(self) -> bool:
+        return len(self._waiting) >= self._fragments_in_batch
+
+    @property
+    def _holds_back(self) -> bool:
+        return False
+
+    def _remove(self, fragments: Sequence[Fragment]) -> int:
+        if taken := set(map(id, fragments)):
+            self._waiting = [fragment for fragment in self._waiting if id(fragment) not in taken]
+            self._waiting_of.subtract(fragment.actor for fragment in fragments)
+            self._short_of_requests.update(fragment.actor for fragment in fragments)
+        return sum(map(self._settle, fragments))
+
+    def _settle(self, fragment: Fragment) -> int:
+        steps = _steps(fragment)
+        if member := self.members.get(fragment.actor):
+            member.settled_steps += steps
+        return steps
 
     @abc.abstractmethod
     def _is_stale(self, fragment: Fragment, version: int) -> bool: ...
@@ -96,36 +121,50 @@ class Intake(abc.ABC):
 
 
 class Lockstep(Intake):
-    """Each batch has one fragment from every actor, in their order, so timing cannot change what is learned.
+    """Batches take one fragment from each actor in turn, so timing cannot change what is learned.
 
     An actor is lag + 1 fragments ahead of the learner, which fixes the lag. Others cover for a lost one.
     """
 
+    _last_in_turn = -1
+
     def _is_stale(self, fragment: Fragment, version: int) -> bool:
-        return False
+        """Where others can fill a batch, the turn of an actor that has left never comes."""
+        return fragment.actor not in self.members and len(self.members) >= self._fragments_in_batch
 
     def _choose(self) -> list[Fragment]:
         if len(self.members) < self._fragments_in_batch:
             return sorted(self._waiting, key=lambda fragment: fragment.version)[: self._fragments_in_batch]
+        actors = sorted(self.members)
+        first = bisect.bisect(actors, self._last_in_turn)
+        due = (actors[first:] + actors[:first])[: self._fragments_in_batch]
+        if not all(map(self._waiting_of.get, due)):
+            return []
         oldest = {fragment.actor: fragment for fragment in reversed(self._waiting)}
-        return [oldest[actor] for actor in sorted(oldest)] if len(oldest) == self._fragments_in_batch else []
+        self._last_in_turn = due[-1]
+        return [oldest[actor] for actor in sorted(due)]
 
     def _allowance(self, actor: int) -> int:
         share = -(-self._fragments_in_batch // len(self.members))
-        return share * (self._lag + 1) - sum(fragment.actor == actor for fragment in self._waiting)
+        return share * (self._lag + 1) - self._waiting_of[actor]
 
 
 class Async(Intake):
     """A batch is the next fragments to arrive, from any actors, that are no older than the bound on lag."""
 
+    @property
+    def _holds_back(self) -> bool:
+        """A batch is left waiting only by a learner that is behind."""
+        return self._has_a_batch
+
     def _is_stale(self, fragment: Fragment, version: int) -> bool:
-        return version - fragment.version > self._lag
+        return version - fragment.version > self._lag_limit
 
     def _choose(self) -> list[Fragment]:
-        return self._waiting
+        return self._waiting[: self._fragments_in_batch]
 
     def _allowance(self, actor: int) -> int:
-        # A second request keeps an actor busy, but its fragment may wait for three updates.
+        # A second request keeps an actor busy, but its fragment may wait for three turns.
         return 2 if self._lag >= 3 else 1
 
 
@@ -133,5 +172,5 @@ def _steps(fragment: Fragment) -> int:
     return int(fragment.steps.sum())
 
 
-def start(config: Config) -> Intake:
-    return Lockstep(config) if config.mode == "lockstep" else Async(config)
+def start(config: Config, rank: int = 0) -> Intake:
+    return (Lockstep if config.mode == "lockstep" else Async)(config, rank)

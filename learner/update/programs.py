@@ -6,6 +6,7 @@ TensorFlow never frees an XLA program, so each run of a sweep would otherwise ad
 import collections
 import ctypes
 import dataclasses
+import platform
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -43,8 +44,8 @@ class Program:
                 raise
             return self.compile(run, state, first, use_xla=False)  # The user's code has one that XLA lacks.
         self.update = update
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc would keep all that XLA has used.
-            trim(0)
+        if platform.libc_ver()[0] == "glibc":  # It would keep all that XLA has used.
+            ctypes.CDLL(None).malloc_trim(0)
         return result
 
     def __call__(self, handles: Sequence[tf.Tensor], tensors: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -59,9 +59,10 @@ class Display:
             )
         elif config.dataset:
             sources.append(f"the dataset {config.dataset}")
+        learner = f"The first of {config.learners} learners" if config.learners > 1 else "The learner"
         self._console.print(
             f"Training {config.algo} on {task} {place}, "
-            f"with {' and '.join(sources)}. The learner is on {device}.\nRun folder: {folder}"
+            f"with {' and '.join(sources)}. {learner} is on {device}.\nRun folder: {folder}"
         )
         for name, address in endpoints.items():
             if address:

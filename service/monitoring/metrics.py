@@ -29,6 +29,7 @@ class Exporter(Collector):
         record = dict(self._live_run.record)
         if record:  # The age must go on rising while a hung learner or disk holds up the records.
             record["checkpoint_age_seconds"] += time.monotonic() - self._live_run.recorded_at
+            record |= self._live_run.highest  # rate() would take a fall for a reset, and show a burst.
         record["statistic"] = flattened({key: record[key] for key in record.keys() - {"time_s", *FAMILIES}})
         for key, family in FAMILIES.items():
             kind = CounterMetricFamily if family.is_counter else GaugeMetricFamily

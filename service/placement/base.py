@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 from greenroom.core.errors import RunError
 from greenroom.core.messages import Weights
 
-Role = Literal["learner", "server", "actor", "gateway", "evaluator"]
+Role = Literal["learner", "server", "aggregator", "actor", "gateway", "evaluator"]
 Held = TypeVar("Held", covariant=True)
 Built = TypeVar("Built")
 Answer = TypeVar("Answer")
@@ -25,7 +25,7 @@ class Worker(abc.ABC, Generic[Held]):
     """The address of an object that handles messages one at a time, as in `learner.tell(Trainer.stop)`."""
 
     name: str
-    placing: Future[None]  # Done when it has a process, which a full cluster may never give it.
+    placing: Future[str]  # Its node, when it has a process, which a full cluster may never give it.
 
     def tell(self, method: Callable[Concatenate[Held, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
         """Sends a message and goes on. Messages from one sender arrive in order."""
@@ -65,8 +65,9 @@ class Placement(abc.ABC):
 
     @abc.abstractmethod
     def start(
-        self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
-    ) -> Worker[Built]: ...
+        self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
+    ) -> Worker[Built]:
+        """An aggregator's index is its node."""
 
     def run_for(self, seconds: float, meanwhile: Callable[[], object]) -> None:
         """Lets the workers work. While one keeps the caller's thread, `meanwhile` is called now and then."""

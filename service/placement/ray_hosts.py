@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from greenroom.core.errors import GreenroomError, RunError
+from greenroom.placement import shipping
 from greenroom.placement.base import Held, Role, Worker, WorkerDied
 
 
@@ -21,12 +22,16 @@ class Host:
     def __init__(self, name: str, environment: dict[str, str], import_paths: list[str]) -> None:
         os.environ.update(environment)
         sys.path += [path for path in import_paths if path not in sys.path]
+        shipping.unpack()
         self._name = name
         self._instance: Any = None
         self._failure: GreenroomError | None = None
 
     def __repr__(self) -> str:
         return self._name
+
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
 
     def build(self, recipe: bytes) -> None:
         # Unpickled only now, when the user's modules can be imported.
@@ -67,7 +72,7 @@ HOSTS = {role: type(name, (Host,), {}) for role, name in CLASS_NAMES.items()}
 class RayWorker(Worker[Held]):
     def __init__(self, name: str, handle: Any) -> None:
         self.name, self.handle = name, handle
-        self.placing = self.health()
+        self.placing = self._answer(handle.node.remote())
 
     def __reduce__(self) -> tuple:
         return RayWorker.__new__, (RayWorker,), {"name": self.name, "handle": self.handle}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
@@ -36,20 +36,21 @@ class OnRay(Placement):
                 else ray_session.private_ray(config.actors + 2, config.dashboard)
             )
             self.dashboard, self.token = stack.enter_context(session)
-            has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
-            if config.device == "gpu" and not has_gpu:
+            gpus = int(ray.cluster_resources().get("GPU", 0))
+            if config.device == "gpu" and gpus < config.learners:
+                found = f"{gpus} of {config.learners} GPUs" if gpus else "no GPU"
                 if not config.address:
-                    raise UsageError("device is gpu, but Ray finds no GPU.")
-                _log.warning("The cluster has no GPU. Waiting up to %g s for one.", config.cluster_timeout)
-            self._takes_gpu = config.device == "gpu" or (has_gpu and config.device == "auto")
+                    raise UsageError(f"device is gpu, but Ray finds {found}.")
+                _log.warning("The cluster has %s. Waiting up to %g s.", found, config.cluster_timeout)
+            self._gpus = {"gpu": config.learners, "auto": gpus, "cpu": 0}[config.device]
             self._reservation = surroundings.reservation()
             self._own_node = ray.get_runtime_context().get_node_id()
             self._session = stack.pop_all()
 
     def start(
-        self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
+        self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
-        name = f"{self._run_name}/{role}" + (f"-{index}" if role == "actor" else "")
+        name = f"{self._run_name}/{role}" + (f"-{index!s:.8}" if role == "actor" or index else "")
         options = self._scheduling(role, index)
         environment = {} if "num_gpus" in options else {"CUDA_VISIBLE_DEVICES": ""}
         if role == "actor":
@@ -78,21 +79,34 @@ class OnRay(Placement):
         """One object for a version, which crosses the network once for each node, and arrives unpacked."""
         return weights if weights.vector.nbytes < INLINE_BYTES else cast(Weights, ray.put(weights))
 
-    def _scheduling(self, role: Role, index: int) -> dict[str, Any]:
+    def _scheduling(self, role: Role, index: int | str) -> dict[str, Any]:
+        if isinstance(index, str):
+            return {"num_cpus": 0, "scheduling_strategy": "DEFAULT", "label_selector": {NODE: index}}
         if held := self._reservation:
             if role == "actor" and index < int(held.spare_cpus):
                 return {"num_cpus": 1, "scheduling_strategy": PlacementGroupSchedulingStrategy(held.group)}
             # The others work on the CPUs that the caller holds, so they ask for none.
             return {"num_cpus": 0, "scheduling_strategy": "DEFAULT", "label_selector": {NODE: self._own_node}}
-        if role == "learner" and self._takes_gpu:
+        if role == "learner" and index < self._gpus:
             return {"num_cpus": 0, "num_gpus": 1}
+        if role == "learner" and index:  # Each in turn, beginning with the driver's.
+            ring = sorted(_nodes(), key=lambda node: (node != self._own_node, node))
+            return {
+                "num_cpus": 0,
+                "scheduling_strategy": NodeAffinitySchedulingStrategy(ring[index % len(ring)], soft=True),
+            }
         if role != "actor":  # The run cannot outlive the driver's node, so that is the safest place.
             return {"num_cpus": 0, "label_selector": {NODE: self._own_node}}
         options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
-        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        learners = [node for node in nodes if nodes[node].get("GPU")] if self._takes_gpu else [self._own_node]
+        nodes = _nodes()
+        learners = [node for node in nodes if nodes[node].get("GPU")] if self._gpus else [self._own_node]
         # Actors leave the learner its cores, unless the other nodes are too small for them.
         room_elsewhere = sum(nodes[node].get("CPU", 0) for node in nodes.keys() - learners)
         if learners and room_elsewhere >= self._config.actors:
             options["label_selector"] = {NODE: f"!in({','.join(learners)})"}
         return options
+
+
+def _nodes() -> dict[str, dict[str, float]]:
+    """The resources of each living node."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}

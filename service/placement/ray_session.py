@@ -5,10 +5,12 @@ import functools
 import logging
 import os
 import secrets
+import shlex
 import site
 import socket
 import sys
 import tempfile
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,14 +18,15 @@ from typing import Any
 import psutil
 import ray
 
-from greenroom.core import own_code
 from greenroom.core.errors import UsageError
-from greenroom.placement import ray_internals, reaper
+from greenroom.placement import ray_internals, reaper, surroundings
+from greenroom.placement.shipping import Shipment
 
 SECONDS_TO_CONNECT = 10.0
 # Up to this many bytes, a rollout travels inside its call, which is cheaper than the object store.
 LARGEST_INLINE_ROLLOUT = 500_000
 UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"  # Under `uv run`, Ray would upload the working folder.
+OVERRIDE = "RAY_OVERRIDE_JOB_RUNTIME_ENV"
 
 Login = tuple[str | None, str | None]  # The dashboard's address, and its token if that was made here.
 
@@ -65,18 +68,15 @@ def cluster(address: str) -> Iterator[Login]:
         yield None, None
         return
     if address == "local" or "://" in address:
-        raise UsageError(f"address cannot be {address}. On a node of the cluster, give auto or HEAD:PORT.")
-    modules = _users_modules()
+        raise UsageError(f"address cannot be {address}. {_advice_on(address)}")
     try:
         # Ray would knock at a closed port for many minutes.
         host, _, port = ray_internals.head_address(address).rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
         if not ray_internals.is_on_a_node():
             raise ValueError("this machine is not a node of the cluster. Join it first, or submit a job.")
-        with ray_internals.switched_off(UV_RUN):
-            context = ray.init(
-                address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
-            )
+        with ray_internals.switched_off(UV_RUN), _shipped() as runtime_env:
+            context = ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         ray.shutdown()
         raise UsageError(f"Cannot join Ray at {address}: {error.__cause__ or error}") from None
@@ -112,14 +112,29 @@ def _token() -> str:
     return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
 
 
-def _users_modules() -> list[str]:
-    """The imported modules and packages that are not installed, so that other machines lack them."""
-    sources = []
-    for name, module in list(sys.modules.items()):
-        if "." in name or name.startswith("__") or name in ("greenroom", *sys.stdlib_module_names):
-            continue
-        attributes = getattr(module, "__dict__", {})
-        for source in attributes.get("__path__") or filter(None, [attributes.get("__file__")]):
-            if Path(source).exists() and not own_code.is_installed(Path(source)):
-                sources.append(source)
-    return sources
+@contextlib.contextmanager
+def _shipped() -> Iterator[dict[str, Any] | None]:
+    """The runtime_env that carries the user's code."""
+    if not (shipment := Shipment.of_this_process()).files:
+        yield None
+        return
+    print(shipment.describe(), file=sys.stderr)
+    with tempfile.TemporaryDirectory(prefix="greenroom-") as scratch, contextlib.ExitStack() as stack:
+        if (
+            OVERRIDE not in os.environ
+        ):  # Ray would refuse a list beside the job's own, so ours holds that too.
+            os.environ[OVERRIDE] = "1"
+            stack.callback(os.environ.pop, OVERRIDE)
+        yield {"py_modules": [*surroundings.py_modules_of_the_job(), str(shipment.pack(Path(scratch)))]}
+
+
+def _advice_on(address: str) -> str:
+    if not (host := urllib.parse.urlsplit(address).hostname):
+        return "On a node of the cluster, give auto or HEAD:PORT."
+    words = [word for word in sys.argv[1:] if word not in ("--address", address, f"--address={address}")]
+    is_command = len(words) < len(sys.argv[1:]) and words[:1] in (["train"], ["resume"], ["tune"])
+    command = shlex.join(["greenroom", *words] if is_command else ["python", Path(sys.argv[0]).name])
+    return (
+        "A run's driver must be on a node of the cluster. Submit it, with a run_dir that is absolute:\n"
+        f"ray job submit --address http://{host}:8265 --working-dir . -- {command}"
+    )

@@ -16,7 +16,7 @@ LONGEST_IDLE_SECONDS = 0.01  # With no message, the run may be over.
 class SerialWorker(Worker[Held]):
     def __init__(self, role: Role, instance: Held, placement: "Serial") -> None:
         self.name, self._instance, self._placement = role, instance, placement
-        self.placing = done(None)
+        self.placing = done("")
 
     def _tell(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         self._placement.post(functools.partial(getattr(self._instance, method), *args, **kwargs), self.name)
@@ -35,7 +35,7 @@ class Serial(Placement):
         self._meanwhile: Callable[[], object] | None = None
 
     def start(
-        self, role: Role, index: int, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
+        self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
         return SerialWorker(role, build(*args, **kwargs), self)
 

@@ -1,7 +1,11 @@
-"""Fits a run that starts inside a Ray task or actor, such as a trial of Ray Tune, to what that one holds."""
+"""Fits a run to the Ray job that it starts in, or to a task or actor such as a trial of Ray Tune."""
 
+import json
+import os
 import sys
 from typing import Any, NamedTuple
+
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's entrypoint.
 
 
 class Reservation(NamedTuple):
@@ -31,3 +35,11 @@ def reservation() -> Reservation | None:
     bundles = group.bundle_specs if group else [own]
     cpus, gpus = (sum(bundle.get(kind, 0) for bundle in bundles) for kind in ("CPU", "GPU"))
     return Reservation(group, own.get("CPU", 0), cpus - own.get("CPU", 0), gpus > 0)
+
+
+def is_in_a_job() -> bool:
+    return JOB_CONFIG in os.environ
+
+
+def py_modules_of_the_job() -> list[str]:
+    return (json.loads(os.environ.get(JOB_CONFIG, "{}")).get("runtime_env") or {}).get("py_modules", [])

@@ -32,7 +32,7 @@ class Exchange:
     def __init__(self, spec: Spec, config: Config, graphs: Sequence[Graph], pool: Pool) -> None:
         self.spec, self.config, self.graph, self.pool = spec, config, graphs[0], pool
         self.policies = list(map(BatchedPolicy, graphs))
-        sizes = (self.graph.memory_size, config.unroll_length, config.lag)
+        sizes = (self.graph.memory_size, config.unroll_length, config.lag_limit)
         # By agent. Under None is the only agent's, or that of a game's state.
         self.wires: dict[str | None, Wire] = {}
         if isinstance(spec, GameSpec):

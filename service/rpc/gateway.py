@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from greenroom.actors.inference import runtime
 from greenroom.actors.randomness import streams
 from greenroom.actors.rollouts.pool import Pool
-from greenroom.core.messages import Deliver, Example, Graph, Weights
+from greenroom.core.messages import Deliver, Example, Graph, SendPulses, Weights
 from greenroom.job import Job
 from greenroom.rpc import server
 from greenroom.rpc.access import Access
@@ -16,8 +16,8 @@ from greenroom.rpc.simulators import Simulators
 
 
 class Gateway:
-    def __init__(self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver) -> None:
-        self._job, self._pool = job, Pool(job.config, index, deliver)
+    def __init__(self, job: Job, index: int, spawn_key: Sequence[int]) -> None:
+        self._job, self._pool = job, Pool(job.config, index, lambda *delivery: self._deliver(*delivery))
         _, self._random = streams(job.config.seed, spawn_key, index, width=0)
         self._server: server.Server | None = None
 
@@ -29,6 +29,9 @@ class Gateway:
         services = [Simulators(exchange, self._random), games, Actors(exchange)]
         self._server = server.Server(services, Access.of(self._job.config))
         return self._server.address
+
+    def connect(self, deliver: Deliver, send_pulses: SendPulses) -> None:
+        self._deliver = deliver
 
     def watch(self, weights: Weights) -> None:
         server.loop().call_soon_threadsafe(self._exchange.hear, weights, None)

@@ -35,11 +35,13 @@ OPTIONS = {
     # What a call can send before its handler reads. By default that starts at 4 MiB and grows.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 2**14,
+    # By default gRPC drops a client that pings more often than every five minutes.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.max_ping_strikes": 0,
+    # And it cancels some calls once 1,000 wait to be accepted.
+    "grpc.server.max_pending_requests": MOST_CALLS,
+    "grpc.server.max_pending_requests_hard_limit": MOST_CALLS,
 }
-# gRPC cancels some calls once 1,000 wait to be accepted. With a token, that bounds what strangers cost.
-BURST_OPTIONS = dict.fromkeys(
-    ["grpc.server.max_pending_requests", "grpc.server.max_pending_requests_hard_limit"], MOST_CALLS
-)
 # Where no call lasts, those beyond 128 wait in the client, at no cost to the server. gRPC's overload
 # protection would refuse some of them instead.
 UNARY_OPTIONS = {"grpc.max_concurrent_streams": 128, "grpc.http.overload_protection": 0}
@@ -80,7 +82,7 @@ class Server:
     async def _start(self, services: Sequence[Any], access: Access, token: str) -> str:
         descriptors = [pb.DESCRIPTOR.services_by_name[type(service).__name__] for service in services]
         has_streams = any(method.server_streaming for each in descriptors for method in each.methods)
-        options = OPTIONS | ({} if has_streams else UNARY_OPTIONS) | ({} if token else BURST_OPTIONS)
+        options = OPTIONS | ({} if has_streams else UNARY_OPTIONS)
         self._server = grpc.aio.server(
             interceptors=[TokenCheck(token)] if token else [], options=list(options.items())
         )

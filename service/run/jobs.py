@@ -72,7 +72,7 @@ def new(given: dict[str, Any]) -> Job:
         if "actors" in defaults and "num_envs" in given:
             defaults["actors"] = math.gcd(defaults["actors"], int(float(given["num_envs"])))
         given = defaults | given | ({"address": None, "serial": True} if "serial" in defaults else {})
-    return Origin.of(given).job()
+    return Origin.of(given | _in_a_ray_job(given)).job()
 
 
 def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any]) -> tuple[Job, Checkpoint]:
@@ -87,7 +87,12 @@ def resumed(checkpoint: Checkpoint, edited: dict[str, Any], given: dict[str, Any
     changes = edited | given
     if "env_kwargs" in given:
         changes["env_kwargs"] = keywords.merged(in_folder.env_kwargs, given["env_kwargs"])
-    config = resolving.restored(checkpoint.config, resolving.evaluation_defaults(given) | changes)
+    config = resolving.restored(
+        checkpoint.config,
+        _in_a_ray_job(checkpoint.config | changes) | resolving.evaluation_defaults(given) | changes,
+    )
+    if "learners" in changes and "actors" not in changes and config.actors % config.learners:
+        config = resolving.validate(config.to_dict() | {"actors": math.lcm(config.actors, config.learners)})
     lineage.check_unchanged({"env": None, "algo": None}, config, checkpoint, "on resume")
     recipe, spec = find_environment(config)
     lineage.check_same_network(config, spec, checkpoint, "on resume")
@@ -126,6 +131,13 @@ def find_environment(config: Config) -> tuple[Recipe | None, Spec]:
         return None, _spec_without_env(config)
     recipe = registry.recipe(config)
     return recipe, probe.describe(recipe, config)
+
+
+def _in_a_ray_job(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """There a private Ray would leave the cluster idle."""
+    if not surroundings.is_in_a_job() or settings.get("serial") or settings.get("address"):
+        return {}
+    return {} if resolving.algorithm_of(settings).is_offline else {"address": "auto"}
 
 
 def _new_environment(config: Config, given: Mapping[str, Any]) -> tuple[Recipe | None, Spec]:
@@ -189,7 +201,8 @@ def _checked(job: Job) -> Job:
         ReplayBuffer(job.spec, config)
     batching = algorithms.find(config.algo).batching
     threads = [
-        tensorflow_setup.learner_threads(*part, batching(part[1])) for part in by_policy(job.spec, config)
+        tensorflow_setup.learner_threads(*part, batching(part[1]))
+        for part in by_policy(job.spec, config.for_learner())
     ]
     job = job._replace(learner_threads=min(threads), opponents=opponents.load(job.spec, config.opponents))
     code = {}

@@ -33,7 +33,10 @@ class Recorder:
         self._env_calls, self._began = job.env_calls, began
         self._replay = ReplayKeeper(job.config, len(job.spec.policies), folder, say)
         self._told: set[str] = set()
-        self._restarts = {"actor": 0, "server": 0, "learner": 0}
+        self._restarts = collections.Counter(learner=0)
+        # What a learner counts from its own start, with that of those that have died.
+        self._totals: Record = {"seconds": {}, "dropped_steps": 0}
+        self._before_this_learner = self._totals
         self.has_begun = False
 
     def begin(self, workers: WorkerGroup, env_steps: int) -> None:
@@ -55,8 +58,8 @@ class Recorder:
         self._folder.write_env_calls(calls, self._marks[-1][1])
 
     def note_lost(self, workers: WorkerGroup) -> None:
-        for role, count in (workers.restarts | {"learner": 1}).items():
-            self._restarts[role] += count
+        self._restarts.update(workers.restarts, learner=1)
+        self._before_this_learner = self._totals
 
     @property
     def is_record_due(self) -> bool:
@@ -80,15 +83,23 @@ class Recorder:
                 "stale",
                 "Many steps are older than --lag allows, and are left out. Raise --lag or --num-envs.",
             )
+        seconds = collections.Counter[str](self._before_this_learner["seconds"])
+        seconds.update(report["seconds"])
+        self._totals = {
+            "seconds": dict(seconds),
+            "dropped_steps": self._before_this_learner["dropped_steps"] + report["dropped_steps"],
+        }
         record = {
             "time_s": process_age(),
             "run_seconds": now - self._began,
             **report,
+            **self._totals,
             "steps_per_second": (report["env_steps"] - steps_then) / (now - then),
             "live_actors": workers.live_actors,
             "target_actors": self._config.actors,
             "restarts": {
-                role: count + workers.restarts.get(role, 0) for role, count in self._restarts.items()
+                role: self._restarts[role] + count
+                for role, count in (workers.restarts | {"learner": 0}).items()
             },
             "checkpoint_age_seconds": now - self._last_checkpoint,
             "checkpoint_interval_seconds": self._next_checkpoint - self._last_checkpoint,

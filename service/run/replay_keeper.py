@@ -1,6 +1,7 @@
 """Carries replay between the learner, which may be on another machine, and the run's folder."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 
 from greenroom.core.config import Config
@@ -16,7 +17,7 @@ class ReplayKeeper:
 
     def __init__(self, config: Config, policies: int, folder: RunFolder, say: Callable[[str], None]) -> None:
         self._files, self._say = ReplayFiles(folder.replay, config, policies), say
-        self._policies = range(policies)
+        self._shards = list(itertools.product(range(config.learners), range(policies)))
         self._has_replay = bool(config.replay_size)
         self._saves = self._has_replay and config.save_replay
 
@@ -25,7 +26,9 @@ class ReplayKeeper:
             return
         try:
             taken, refused = self._files.load(
-                lambda policy, segment: workers.ask(Trainer.restore_replay, policy, segment)
+                lambda rank, policy, segment: workers.ask_learner(
+                    rank, Trainer.restore_replay, policy, segment
+                )
             )
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from None
@@ -40,9 +43,9 @@ class ReplayKeeper:
     def save(self, workers: WorkerGroup) -> None:
         """Writes what is new since the last time."""
         try:
-            for policy in self._policies if self._saves else ():
-                while increment := workers.ask(Trainer.replay_increment, policy):
-                    self._files.append(policy, increment)
+            for rank, policy in self._shards if self._saves else ():
+                while increment := workers.ask_learner(rank, Trainer.replay_increment, policy):
+                    self._files.append(rank, policy, increment)
                     if increment.is_last:
                         break
         except OSError as error:

@@ -96,9 +96,10 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
     fitted: dict[str, Any] = {}
     if "actors" not in given:
         wanted = settings.get("actors", _actors_for_this_machine(config, spec))
-        fitted["actors"] = _largest_divisor(config.num_envs, wanted)
-    elif "num_envs" not in given and config.actors:
-        fitted["num_envs"] = -(-config.num_envs // config.actors) * config.actors
+        envs = math.gcd(config.num_envs, config.envs_in_a_batch) // config.learners
+        fitted["actors"] = config.learners * _largest_divisor(envs, wanted // config.learners)
+    if "num_envs" not in given and (actors := fitted.get("actors", config.actors)):
+        fitted["num_envs"] = -(-config.num_envs // actors) * actors
     if "mode" in given and "lag" not in given:
         fitted["lag"] = 1 if config.mode == "lockstep" else 4
     if "replay_start" not in given and config.replay_size:
@@ -108,7 +109,7 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
     if "eval_seconds" not in given and config.num_envs == 1:  # The simulator may allow no second copy.
         fitted["eval_seconds"] = 0
     if "minibatches" not in given and config.minibatches > 1:
-        items = algorithm.batching(config.model_copy(update=fitted)).items
+        items = algorithm.batching(config.model_copy(update=fitted).for_learner()).items
         fitted["minibatches"] = _largest_divisor(items, config.minibatches)
     config = validate(settings | fitted)
     check(config, spec, chosen)
@@ -134,7 +135,8 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
     for own_spec, own_config in by_policy(spec, config):
         algorithm.check(own_config, own_spec)
     _check_all_are_used(algorithm, config, spec, chosen)
-    for own_spec, own_config in by_policy(spec, config):
+    _check_shares(config)
+    for own_spec, own_config in by_policy(spec, config.for_learner()):
         _check_batches(algorithm, own_config, own_spec, " × agents" * bool(spec.agents))
     problems = {
         f"{config.algo} is offline, and takes no actors, grpc_port, curiosity or cost_limits.": (
@@ -155,6 +157,21 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
         ),
         "pool_share and random_share cannot add up to more than 1.": config.pool_share + config.random_share
         > 1,
+    }
+    _refuse(problems)
+
+
+def _check_shares(config: Config) -> None:
+    learners, batch = config.learners, config.envs_in_a_batch
+    share = learners * max(config.num_envs // max(config.actors, 1), 1)
+    problems = {
+        "Each learner needs actors of its own, so learners must be 1 here.": learners > 1
+        and not config.actors,
+        f"actors ({config.actors}) must be a multiple of learners ({learners}).": config.actors % learners,
+        f"batch_envs ({batch}) cannot be more than num_envs ({config.num_envs}).": batch > config.num_envs,
+        f"batch_envs ({batch}) must be a multiple of an actor's environments × learners ({share}).": (
+            config.batch_envs and batch % share
+        ),
     }
     _refuse(problems)
 

@@ -36,7 +36,7 @@ def graphs(checkpoint: Checkpoint) -> list[dict[str, Graph]]:
 def rebuilt(checkpoint: Checkpoint) -> "Learners":
     trust.check(checked(Config, checkpoint.config), trust.NETWORK)
     config = resolving.restored(checkpoint.config, {"device": "cpu"})
-    load_tensorflow()
+    load_tensorflow(config)
     from greenroom.learner.learners import Learners
 
     learners = Learners(spec_from_json(checkpoint.spec), config)

@@ -54,8 +54,9 @@ class Steering:
                 )
         if changed:
             resolving.check(config, self.job.spec, changed)
-            if refusal := self.workers.ask(Trainer.configure, config):
-                raise UsageError(refusal)
+            for rank in range(config.learners):
+                if refusal := self.workers.ask_learner(rank, Trainer.configure, config):
+                    raise UsageError(refusal)
             self.job = self.workers.job = self.job._replace(config=config)
             self._folder.write_config(config)
 

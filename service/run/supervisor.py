@@ -22,8 +22,9 @@ from greenroom.rpc import control
 from greenroom.run.callbacks import Callback, Callbacks
 from greenroom.run.recorder import Recorder
 from greenroom.run.signals import StopRequest
+from greenroom.run.slots import MOST_FAULTS_WITHOUT_PROGRESS
 from greenroom.run.steering import Steering
-from greenroom.run.worker_group import MOST_FAULTS_WITHOUT_PROGRESS, WorkerGroup
+from greenroom.run.worker_group import WorkerGroup
 from greenroom.storage.mirror import Mirror
 from greenroom.storage.run_folder import RunFolder
 
@@ -59,6 +60,7 @@ class Supervisor:
         """Trains until the run is over, and returns why."""
         config, folder, live_run = self._steering.config, self._folder, self._live_run
         outcome: Outcome = "stopped"
+        live_run.note_counters(folder.metrics.last() if checkpoint else {})
         with self._signals.deferring():
             with contextlib.ExitStack() as stack:
                 stack.callback(folder.withdraw_endpoints)

@@ -1,7 +1,7 @@
 """Builds the workers of a run where they are placed. Only there are their heavy imports made."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from greenroom.actors.inference import runtime
 from greenroom.actors.logs import rollouts as logged
 from greenroom.actors.logs.dataset import Dataset
 from greenroom.core import own_code
-from greenroom.core.messages import Deliver, Example, Graph, Weights
+from greenroom.core.messages import Deliver, Example, Graph, Pulse, SendPulses, Weights
 from greenroom.job import Job
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.progress import Progress
@@ -26,26 +26,23 @@ if TYPE_CHECKING:
     from greenroom.learner.learner import Learner
     from greenroom.learner.learners import Learners
 
-# Tells the learner of an actor's steps so far and of its silence before. The answer is whether to go on.
-Pulse = Callable[[int, int, float], Future[bool]]
-
 
 class Abandoned(BaseException):
     """The run has no more use for the fragment in progress."""
 
 
 class DeliveringActor(Actor):
-    """An actor that sends each fragment straight to the learner."""
+    """An actor that sends each fragment straight to its learner, or to its node's aggregator."""
 
-    def __init__(
-        self, job: Job, index: int, spawn_key: Sequence[int], deliver: Deliver, pulse: Pulse
-    ) -> None:
+    def __init__(self, job: Job, index: int, spawn_key: Sequence[int]) -> None:
         assert job.recipe
         super().__init__(
             job.recipe, job.config, index, spawn_key, env_calls=job.env_calls, opponents=job.opponents
         )
-        self._deliver, self._send_pulse = deliver, pulse
         self._generation, self._delivered_steps = -1, 0
+
+    def connect(self, deliver: Deliver, send_pulses: SendPulses) -> None:
+        self._deliver, self._send_pulses = deliver, send_pulses
         self._is_wanted: Future[bool] | None = None
 
     def sample(self, weights: Weights, generation: int, step_limit: float) -> None:
@@ -63,7 +60,7 @@ class DeliveringActor(Actor):
         """One at a time, and without waiting for a learner that may be busy."""
         self._check_is_wanted()
         if self._is_wanted is None or self._is_wanted.done():
-            self._is_wanted = self._send_pulse(self._index, steps, silence)
+            self._is_wanted = self._send_pulses([Pulse(self._index, steps, silence)])
         self._check_is_wanted()
 
     def _check_is_wanted(self) -> None:
@@ -71,8 +68,8 @@ class DeliveringActor(Actor):
             raise Abandoned
 
 
-def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
-    load_tensorflow(job.learner_threads)
+def trainer(job: Job, checkpoint: Checkpoint | None, rank: int = 0) -> Trainer:
+    load_tensorflow(job.config, job.learner_threads)
     from greenroom.learner.learners import Learners
 
     if job.learner_code:  # Unpacked only now, since it loads TensorFlow, which must be set up first.
@@ -88,7 +85,8 @@ def trainer(job: Job, checkpoint: Checkpoint | None) -> Trainer:
     sources = [
         _source(job, learner, policy, progress.counters.starts) for policy, learner in enumerate(learners)
     ]
-    return Trainer(learners, intake.start(job.config), sources, progress, export_graphs(learners))
+    exported = ([], []) if rank else export_graphs(learners)
+    return Trainer(learners, intake.start(job.config, rank), sources, progress, exported, rank)
 
 
 def _source(job: Job, learner: "Learner", policy: int, starts: int) -> Source:

@@ -21,7 +21,7 @@ from ray.tune.search import Searcher
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.job import Job
-from greenroom.placement import ray_session
+from greenroom.placement import ray_session, surroundings
 from greenroom.placement.ray_placement import NODE
 from greenroom.run import jobs
 from greenroom.tuning.depot import Assignment, Depot
@@ -72,9 +72,10 @@ class Dispatcher(Searcher):
 
     def execute(self, base: Config, stops_early: bool) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        is_private = not (base.address or ray.is_initialized())
+        is_on_a_cluster = base.address or surroundings.is_in_a_job()
+        is_private = not (is_on_a_cluster or ray.is_initialized())
         resources = {"CPU": 1, "GPU": int(base.device == "gpu")}
-        self._import_paths = [] if base.address else [str(Path(path).resolve()) for path in sys.path]
+        self._import_paths = [] if is_on_a_cluster else [str(Path(path).resolve()) for path in sys.path]
         self._environment = ({"HOME": str(Path.home())} if is_private else {}) | (
             {} if resources["GPU"] else {"CUDA_VISIBLE_DEVICES": ""}
         )

@@ -15,6 +15,7 @@ from ray import tune
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.heads import exceeded
+from greenroom.placement import shipping
 from greenroom.run.callbacks import Run
 from greenroom.run.supervisor import Supervisor
 from greenroom.storage.run_folder import RunFolder
@@ -61,6 +62,7 @@ class TrialRunner(tune.Trainable):
     def _train(self, depot: Any, number: int, folder: RunFolder, began: float) -> dict[str, Any]:
         assignment, files = ray.get(depot.fetch.remote(number))
         os.environ.update(assignment.environment)
+        shipping.unpack()
         sys.path += [path for path in assignment.import_paths if path not in sys.path]
         job, callbacks = cloudpickle.loads(assignment.work)
         write_files(folder.path, files)

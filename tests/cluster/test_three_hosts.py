@@ -1,12 +1,14 @@
 """One cluster from the launch scripts, which the tests of this file take through its life in order."""
 
 import json
+import re
 import shlex
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from cluster.hosts import REPOSITORY, require
-from running import wait_until
+from running import Command, wait_until
 
 SCRIPTS = REPOSITORY / "scripts/cluster"
 SMALL_STORE = ("--object-store-memory", 100_000_000)
@@ -17,7 +19,7 @@ QUICK_CHECKS = {
     "RAY_health_check_failure_threshold": "3",
 }
 RUN = """it's "a" $run"""
-# Only the head has this module. A host that is told to dawdle keeps the run from ending before it is cut off.
+# Only the head has it and its data. A host that is told to dawdle keeps the run from ending too soon.
 USERS_MODULE = """
 import os, pathlib, socket, time
 import gymnasium
@@ -26,6 +28,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 class Pole(CartPoleEnv):
     def __init__(self):
         super().__init__()
+        assert pathlib.Path(__file__).with_name("pole.csv").read_text() == open("pole.csv").read() == "1"
         self.dawdles = pathlib.Path.home().joinpath("dawdle").exists()
         pathlib.Path.home().joinpath("visible-gpus").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
 
@@ -109,6 +112,7 @@ def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, c
     head, first, second = hosts
     (head.disk / "my project").mkdir()
     (head.disk / "my project/my_pole.py").write_text(USERS_MODULE)
+    (head.disk / "my project/pole.csv").write_text("1")
     (first.disk / "dawdle").touch()
     join(head, first, ssh)
     settings = ("--env", "my_pole:CartPole-v7", "--actors", 2, "--steps", "1e6", "--stop-at-return", 475)
@@ -141,6 +145,43 @@ def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, c
     assert list(folder.glob("checkpoints/*.npz"))
     assert not (second.disk / "runs").exists()
     assert head.token not in job.output()
+
+
+def test_two_learners_and_aggregators_outlive_a_host_in_a_job_with_modules_of_its_own(hosts, cluster, ssh):
+    head, first, second = hosts
+    head.shell(f"ip link set {first.name} up && ip neigh flush all")
+    (first.disk / "dawdle").unlink()
+    wait_until(lambda: not any("raylet" in line for line in first.processes()), "the lost node to end")
+    join(head, first, ssh)
+    (head.disk / "helper.py").write_text("def idle(run): pass")
+    (head.disk / "my project/my_pole.py").write_text("import helper" + USERS_MODULE)
+    login = {"RAY_AUTH_MODE": "token", "RAY_ADDRESS": "http://127.0.0.1:8265"}
+    run = f"--actors 4 --learners 2 --aggregate --steps 1e9 --run-dir {head.home}/wide"
+    job = head.start(
+        *("ray", "job", "submit", "--runtime-env-json", '{"py_modules": ["helper.py"]}', "--", "bash", "-c"),
+        f"cd '{head.home}/my project' && greenroom train --env my_pole:CartPole-v7 {run}",
+        environment=login,
+    )
+    history = Command.history.__get__(SimpleNamespace(run_dir=head.disk / "wide"))
+
+    def wait_for_record(condition, what):
+        wait_until(lambda: job.poll() is not None or any(map(condition, history())), what, 400)
+        assert any(map(condition, history())), job.output()
+
+    wait_for_record(lambda record: record["live_actors"] == 4 and record["updates"], "the first update")
+    placed = living_parts(head)
+    assert {placed[name] for name in placed if "wide/aggregator" in name} == {first.address, second.address}
+    assert "from " + str(head.home / "my project") + ": my_pole.py, pole.csv" in job.output()
+
+    (lost,) = [host for host in (first, second) if host.address == placed["wide/learner-1"]]
+    head.shell(f"ip link set {lost.name} down")
+    wait_for_record(
+        lambda record: record["restarts"]["learner"] and record["live_actors"] == 2 and "loss" in record,
+        "it to go on",
+    )
+    head.shell(f"ip link set {lost.name} up")
+    (submission,) = re.findall(r"Job '(\w+)' submitted", job.output())
+    head.run("ray", "job", "stop", submission, environment=login)
 
 
 def test_down_stops_what_the_scripts_started_and_nothing_else(hosts, cluster, ssh):

@@ -45,6 +45,8 @@ def test_compose_is_valid_and_listens_only_on_loopback():
     assert result.returncode == 0, result.stderr
     services = json.loads(result.stdout)["services"].values()
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+    for ray in (service for service in services if "shm_size" in service):
+        assert int(ray["command"][ray["command"].index("--object-store-memory") + 1]) < int(ray["shm_size"])
     volumes = [volume for service in services for volume in service.get("volumes", [])]
     assert {Path(volume["source"]).exists() for volume in volumes if volume["type"] == "bind"} == {True}
 
@@ -63,6 +65,16 @@ def test_the_image_gets_the_whole_package_and_nothing_else():
     needed = {*project["tool"]["setuptools"]["package-dir"].values(), project["project"]["readme"]}
     assert "*" in lines
     assert {line[1:] for line in lines if line[0] == "!"} == needed | {"pyproject.toml", "constraints.txt"}
+
+
+def test_the_image_looks_for_the_driver_where_gke_mounts_it():
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (DEPLOY / "Dockerfile").read_text()
+
+
+def test_the_submitter_is_as_restricted_as_the_head():
+    submitter, head = RAY_JOB["submitterPodTemplate"]["spec"], GROUPS[0]["template"]["spec"]
+    assert submitter["securityContext"] == head["securityContext"]
+    assert submitter["containers"][0]["securityContext"] == head["containers"][0]["securityContext"]
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.get("groupName", "head"))
@@ -100,6 +112,7 @@ def test_the_pod_monitor_follows_its_schema_and_finds_the_pods():
 def test_the_launcher_accepts_its_config():
     config = launcher.prepare_config(yaml_files.read_mapping(DEPLOY / "ray-cluster.yaml"))
     launcher.validate_config(config)
+    assert all("22.04" in kind["node_config"]["ImageId"] for kind in config["available_node_types"].values())
     assert any("constraints.txt" in command for command in config["worker_setup_commands"])
 
 
@@ -107,6 +120,7 @@ def test_shellcheck_passes():
     require("shellcheck")
     scripts = [
         *REPOSITORY.glob("scripts/cluster/*"),
+        *REPOSITORY.glob("scripts/check_[ip]*"),
         DEPLOY / "slurm/train.sbatch",
         REPOSITORY / ".ci/install-tools",
     ]

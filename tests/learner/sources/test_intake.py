@@ -11,18 +11,29 @@ from greenroom.learner.sources import intake
 class World:
     """Actors that answer their orders in turn, at moments that the test picks."""
 
-    def __init__(self, actors, mode, lag):
-        self.intake = intake.start(Config(env="x", actors=actors, mode=mode, lag=lag))
+    def __init__(self, actors, mode, lag, **given):
+        self.intake = intake.start(
+            Config(env="x", actors=actors, num_envs=actors, mode=mode, lag=lag, **given)
+        )
         self.inboxes = [[] for _ in range(actors)]
         self.version, self.batches = 0, []
-        for actor in range(actors):
-            self.intake.join(actor)
+        self.intake.join(range(actors))
         self.advance()
 
     def advance(self):
-        while batch := self.intake.take_batch():
+        while batch := self.intake.take_batch(self.version):
             self.batches.append([(fragment.actor, self.version - fragment.version) for fragment in batch])
             self.version += 1
+            self.request()
+        self.request()
+
+    def join(self, actor):
+        self.intake.join([actor])
+
+    def leave(self, actor):
+        self.intake.leave(actor)
+
+    def request(self):
         for actor, generation, _ in self.intake.take_requests(10**6, 0):
             self.inboxes[actor].append((generation, self.version))
 
@@ -65,7 +76,7 @@ def test_async_batches_keep_their_width_and_the_bound_on_lag(turns, lag):
 def test_actors_come_and_go_without_a_stall_or_a_growing_backlog(events, mode_and_lag):
     world = World(3, *mode_and_lag)
     for event, actor in [*events, ("join", 0)]:
-        (world.deliver if event == "deliver" else getattr(world.intake, event))(actor)
+        getattr(world, event)(actor)
         world.advance()
     for _ in range(200):
         for actor in range(3):
@@ -77,3 +88,26 @@ def test_actors_come_and_go_without_a_stall_or_a_growing_backlog(events, mode_an
     assert len(world.batches) >= before + 3
     assert sum(map(len, world.inboxes)) + len(world.intake._waiting) <= 8
     assert all(len(batch) == 3 for batch in world.batches)
+
+
+@given(turns, st.integers(0, 2))
+def test_actors_take_turns_in_a_lockstep_batch_that_is_narrower_than_they_are(turns, lag):
+    world, in_order = (World(3, "lockstep", lag, batch_envs=2) for _ in range(2))
+    for actor in turns + [0, 1, 2] * 4:
+        world.deliver(actor)
+    for actor in [0, 1, 2] * 220:
+        in_order.deliver(actor)
+    assert world.batches == in_order.batches[: len(world.batches)]
+    assert [[actor for actor, _ in batch] for batch in world.batches[:4]] == [[0, 1], [0, 2], [1, 2], [0, 1]]
+    assert (
+        max(age for batch in world.batches for _, age in batch)
+        <= Config(num_envs=3, batch_envs=2, lag=lag).lag_limit
+    )
+
+
+def test_an_async_learner_that_waits_for_its_peers_stops_asking():
+    world = World(3, "async", 4)
+    world.advance = world.request
+    for actor in [0, 1, 2] * 20:
+        world.deliver(actor)
+    assert not any(world.inboxes) and world.intake.waiting_steps <= 3 + 2 * 3

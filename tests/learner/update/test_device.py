@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from rigs import Rig
+from tensorflow.python.framework import constant_op
 
 import greenroom
+from greenroom.core.config import Config
 from greenroom.learner import learner
 from greenroom.learner.algorithms.ppo import PPO
 from greenroom.learner.layers.convolutions import Convolution
 from greenroom.learner.networks import dense
+from greenroom.learner.tensorflow_setup import load_tensorflow
 
 
 def test_placement_and_staging(tmp_path):
@@ -53,6 +56,38 @@ def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance, is_planar):
     by_blocks = tf.cast(layer(images), tf.float32)
     plain = tf.nn.conv2d(images, layer.get_weights()[0], 4, "VALID")
     np.testing.assert_allclose(by_blocks, plain, atol=tolerance)
+
+
+def test_xla_knows_the_length_of_every_loop(monkeypatch):
+    """Or a GPU would return to the host for each turn."""
+    monkeypatch.setattr("greenroom.losses.scan._cpu_only", lambda: False)
+    rig = Rig("CartPole-v1", memory="lstm", epochs=3, minibatches=2)
+    arguments, run = rig.learner.traceable(rig.collect().rollout, 0, 0, None)
+    compiled = tf.function(run, jit_compile=True, autograph=False).experimental_get_compiler_ir
+    program = compiled(*rig.learner.variables, *arguments)(stage="optimized_hlo")
+    loops = [line for line in program.splitlines() if " while(" in line]
+    assert any('"known_trip_count":{"n":"6"}' in loop for loop in loops)
+    assert all("known_trip_count" in loop for loop in loops)
+
+
+def recurrent_encoder():
+    return keras.Sequential([keras.layers.Reshape((2, 2)), keras.layers.Bidirectional(keras.layers.LSTM(4))])
+
+
+def test_a_gpu_puts_no_cudnn_op_into_the_actors_graph(monkeypatch):
+    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    assert b"Cudnn" not in Rig("CartPole-v1", encoder=recurrent_encoder).graph.program
+
+
+@pytest.mark.parametrize(("device", "visible"), [("cpu", []), ("auto", ["first"])])
+def test_only_the_learners_own_gpu_is_started(monkeypatch, device, visible):
+    calls = []
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["first", "second"])
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *call: calls.append(call))
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda: calls.append("start"))
+    monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: calls.append("exact"))
+    load_tensorflow(Config(device=device, deterministic=True))
+    assert calls == [(visible, "GPU"), "exact", "start"]
 
 
 def _with_tests_importable():
@@ -92,9 +127,22 @@ def check_on_a_second_device(folder):
             staged_meanwhile.set()
         return stage(self, rollout)
 
+    def made_on_the_host(value, context, *arguments):
+        """A tensor that is made on another device is copied under the GIL, which would stop the update."""
+        is_large = (
+            isinstance(value, np.ndarray)
+            and value.ndim > 1
+            and threading.current_thread().name != "MainThread"
+        )
+        if is_large and context.device_name.endswith("CPU:1"):
+            under_the_gil.append(value.shape)
+        return convert(value, context, *arguments)
+
+    convert, under_the_gil = constant_op.convert_to_eager_tensor, []
+    constant_op.convert_to_eager_tensor = made_on_the_host
     learner.Learner.update, learner.Learner.stage = watched_update, watched_stage
     staged = greenroom.train("envs:Matching-v0", run_dir=folder / "staged", unroll_length=8, **common)
-    assert staged_meanwhile.is_set()
+    assert staged_meanwhile.is_set() and not under_the_gil
     np.testing.assert_array_equal(staged.policy.weights.vector, on_host.policy.weights.vector)
 
     staged_meanwhile.clear()

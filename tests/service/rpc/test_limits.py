@@ -6,6 +6,7 @@ import queue
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import grpc
@@ -33,7 +34,10 @@ class Policy:
         return pb.ActReply(memory=pb.Array(shape=[len(request.memory.data)]))
     Describe = Act
 
-server = Server([Policy()], Access(), "sesame")
+class Simulators:
+    Describe = Simulate = Policy.Act
+
+server = Server([Policy(), *[Simulators()] * ("streams" in sys.argv)], Access(), "sesame")
 print(server.address, flush=True)
 sys.stdin.read()
 """
@@ -48,10 +52,10 @@ METHODS = [
 
 
 @pytest.fixture
-def server():
+def server(request):
     """The address of a server in a process of its own, and how far its peak memory has grown."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", SERVER], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-c", SERVER, getattr(request, "param", "")], **pipes) as process:
 
         def peak():
             return 1024 * int(
@@ -111,11 +115,24 @@ def test_the_token_still_allows_large_messages(server):
     assert pb.ActReply.FromString(reply).memory.shape == [255 * MIB]
 
 
+@pytest.mark.parametrize("server", ["", "streams"], indirect=True)
 def test_a_burst_of_calls_with_the_token_is_answered_whole(server):
     with grpc.insecure_channel(server[0]) as channel:
         act = channel.unary_unary(METHODS[4])
         calls = [act.future(b"", metadata=[("authorization", "Bearer sesame")]) for _ in range(4000)]
         assert {call.code() for call in calls} == {grpc.StatusCode.OK}
+
+
+def test_a_client_that_pings_often_keeps_its_stream():
+    options = {"grpc.keepalive_time_ms": 200, "grpc.http2.max_pings_without_data": 0}
+    with Rig() as rig, grpc.insecure_channel(rig.address, list(options.items())) as channel:
+        requests = queue.SimpleQueue()
+        replies = SimulatorsStub(channel).Simulate(iter(requests.get, None))
+        for step in range(2):
+            time.sleep(5 * step)
+            requests.put(step_request(step, [0]))
+            assert next(replies).actions
+        requests.put(None)
 
 
 def test_thousands_of_small_streams_work_up_to_the_limit(monkeypatch):

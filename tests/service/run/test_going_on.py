@@ -82,7 +82,7 @@ def test_the_best_policy_outlives_a_collapse_and_can_start_another_run(train):
         ({"algo": "dqn", "priority_exponent": 0, "importance_exponent": 1}, "without prioritised replay"),
         ({"entropy_cost": 0, "entropy_schedule": "cosine"}, "without entropy_cost"),
         ({"action_space": {"type": "Discrete", "n": 2}}, "without a run without env"),
-        ({"num_envs": 1e8}, "num_envs cannot be.*65536"),
+        ({"num_envs": 1e8}, "num_envs cannot be.*262144"),
         ({"unroll_length": 1e9}, "A batch of .* steps needs about"),
         ({"hidden": [10**6, 10**6]}, "would have over"),
     ],
