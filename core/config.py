@@ -1,5 +1,6 @@
 """The one typed config behind flags, YAML and Python."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -385,12 +386,11 @@ class Config(LoopSettings, Common):
         if self.learners == 1 and not self.batch_envs:
             return self
         envs = self.envs_in_a_batch // self.learners
-        changes = {"num_envs": envs, "actors": self.actors * envs // self.num_envs}
+        changes: dict[str, float] = {"num_envs": envs, "actors": self.actors * envs // self.num_envs}
         for name in ("replay_size", "replay_start", "batch_size") if self.replay_size else ():
             changes[name] = -(-getattr(self, name) // self.learners)
-        import os
-
-        changes["learning_rate"] = self.learning_rate * self.learners ** float(os.environ.get("ALPHA", 0.5))
+        # Adam divides by the gradient's noise, which is larger by this factor in a share of a minibatch.
+        changes["learning_rate"] = self.learning_rate * math.sqrt(self.learners)
         return self.model_copy(update=changes | {"learners": 1, "batch_envs": None})
 
     @property

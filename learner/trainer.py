@@ -11,17 +11,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
-import tree
 
 from greenroom.core.bundle import Bundle, Delivery
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Example, Graph, Publish, Pulse, Weights
-from greenroom.core.metric_names import Record, flattened
+from greenroom.core.metric_names import Record
 from greenroom.core.rollout import Fragment, Rollout
 from greenroom.learner import schedules, staging
+from greenroom.learner.accounts import Accounts
 from greenroom.learner.checkpoints import Checkpoint, prefixes
-from greenroom.learner.consensus import Consensus, Contribution, Peers, Shared, Updates, averaged
+from greenroom.learner.consensus import Consensus, Contribution, Peers, Shared, averaged
 from greenroom.learner.export.acting_weights import ActingWeights
 from greenroom.learner.progress import Evidence, Outcome, Progress, Snapshot
 from greenroom.learner.sources.base import Batch, Source
@@ -74,12 +74,12 @@ class Trainer:
         """Each policy has a learner, a source, graphs and an example. Rank 0 speaks for the run."""
         self._learners, self._intake, self._sources, self._progress = learners, intake, sources, progress
         self._counters, self._tally = progress.counters, Tally(len(learners))
+        self._accounts = Accounts(learners, progress, self._tally)
         self._graphs, self._examples = exported
         self._acting = ActingWeights([graphs["act"] for graphs in self._graphs])
         self._vector = learners.vector
         self._rank, self._peers = rank, Peers(self._gather, ())
         self._contributions: dict[int, Contribution] = {}
-        self._counts_of_peers: list[dict[str, int]] = []
         self._awaits_consensus = False
         # Off the host, copies take long enough to be worth hiding behind the update.
         self._thread = None if learners[0].device == "CPU" else ThreadPoolExecutor(1)
@@ -131,7 +131,7 @@ class Trainer:
         (learner,), (source,) = self._learners, self._sources
         batch = source.next_batch((), self._counters.updates)
         assert batch
-        self._note_updates([{0: self._update(0, batch)}])
+        self._accounts.note_updates([{0: self._update(0, batch)}])
         self._vector = self._learners.vector
         self._progress.count(int(batch.rollout.weights.sum()) * learner.config.epochs)
         self._progress.note_weights(self.weights())
@@ -204,28 +204,7 @@ class Trainer:
     @_in_turn
     def report(self) -> tuple[dict[str, Any], Pace]:
         """The counters, and the means of the metrics since the last report."""
-        config, steps = self._learners.config, self._counters.env_steps
-        noted, metrics, pace = self._tally.take()
-        record: dict[str, Any] = self._progress.metrics() | {
-            "steps_collected": steps + self._intake.waiting_steps + sum(pace.collecting.values()),
-            "weights_version": self._counters.updates,
-            "learning_rate": config.learning_rate * schedules.factor(config, "learning_rate_schedule", steps),
-            "lag_limit": config.lag_limit,
-            **noted,
-        }
-        for name, count in self._counts().items():
-            record[name] = count + sum(counts[name] for counts in self._counts_of_peers)
-        if "epsilon_end" in config.model_fields_set:
-            record["epsilon"] = schedules.epsilon(config, steps)
-        named = [
-            {} if own is None else learner.name_metrics(own)
-            for learner, own in zip(self._learners, metrics, strict=True)
-        ]
-        for of_policy, own in zip(record.get("by_policy", {}).values(), named, strict=False):
-            of_policy |= flattened(own)
-        if updated := [own for own in named if own]:
-            record |= tree.map_structure(lambda *values: sum(values) / len(values), *updated)
-        return record, pace
+        return self._accounts.report(self._counts(), self._intake.waiting_steps)
 
     @_in_turn
     def checkpoint(self) -> Checkpoint:
@@ -328,7 +307,8 @@ class Trainer:
         shared, counters = averaged(every), self._counters
         self._adopt(shared)
         self._awaits_consensus = False
-        self._note_progress(every)
+        self._accounts.note_batch(every)
+        self._progress.note_weights(self.weights())
         if not self._progress.outcome:
             self._publish(
                 self._acting(self.weights()), [request for one in every for request in one.requests]
@@ -342,32 +322,6 @@ class Trainer:
         for learner, own in zip(self._learners, shared, strict=False):
             own.give_to(learner)
         self._vector = self._learners.vector
-
-    def _note_progress(self, contributions: Sequence[Contribution]) -> None:
-        fragments = [fragment for one in contributions for fragment in one.fragments]
-        size = (
-            sum(learner.config.num_envs for learner in self._learners)
-            * self._learners.config.unroll_length
-            // len(contributions[0].fragments)
-        )
-        for fragment in fragments:
-            self._tally.note_use(fragment, self._counters.updates, size)
-        self._note_updates([one.updates for one in contributions])
-        self._counts_of_peers = [one.counts for one in contributions[1:]]
-        if (config := self._learners.config).cost_limits:
-            rewards = np.concatenate([part for one in contributions for part in one.cost_rewards])
-            steps = sum(int(fragment.steps.sum()) for fragment in fragments)
-            self._progress.costs.observe(rewards, steps, [one.episodes for one in fragments], config)
-        self._progress.add(fragments, np.concatenate([one.outliers for one in contributions]))
-        self._progress.note_weights(self.weights())
-
-    def _note_updates(self, of_learners: Sequence[Updates]) -> None:
-        self._counters.updates += any(of_learners)
-        for policy in set().union(*of_learners):
-            made = [updates[policy] for updates in of_learners if policy in updates]
-            finite = [metrics for metrics in made if metrics is not None]
-            self._counters.skipped_updates += len(finite) < len(made)
-            self._tally.note_update(policy, finite if len(finite) == len(made) else [])
 
     def _counts(self) -> dict[str, int]:
         counts = {"dropped_steps": self._intake.dropped_steps}
