@@ -349,7 +349,7 @@ class Common(Group):
     )
     learning_rate_schedule: Schedule = _setting("optimiser", "linear", "How it falls to 0 over --steps.")
     precision: Literal["float32", "bfloat16"] = _setting(
-        "optimiser", "float32", "What the update's encoder and dense layers compute in."
+        "optimiser", "float32", "What the update's encoder and dense layers compute in, if that is faster."
     )
     max_gradient_norm: Positive = _setting("optimiser", 0.5, "Gradients are clipped to this norm.")
 

@@ -5,7 +5,6 @@ import fnmatch
 from typing import Any, NamedTuple
 
 from greenroom.core.config import Config, canonical
-from greenroom.core.spaces import SMALLEST_PICTURE_SIDE
 from greenroom.core.spec import Spec
 
 # Of a Box action. With so many, lasting noise has shown no gain, and old actions are far from the policy.
@@ -34,12 +33,11 @@ class Preset(NamedTuple):
         return self._replace(settings=canonical(settings))
 
     def applies(self, config: Config, spec: Spec) -> bool:
-        sides = [leaf.shape[axis] for leaf in spec.observations for axis in leaf.image_axes or ()]
-        kind = "atari" if spec.stack_padding else "images" if sides else "vectors"
+        kind = "atari" if spec.stack_padding else "images" if spec.has_images else "vectors"
         facts: dict[str, list[str]] = {
             "env": [(config.env or "").removeprefix("envpool/")],
             "observations": [kind]
-            + ["grids"] * (0 < max(sides, default=0) < SMALLEST_PICTURE_SIDE)
+            + ["grids"] * (spec.has_images and not spec.has_pictures)
             + ["goals"] * (spec.goals == "consistent"),
             "actions": ["continuous" if spec.continuous_size else "discrete"],
             "memory": [config.memory or "none"],

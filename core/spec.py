@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete
 
 from greenroom.core import spaces
 from greenroom.core.errors import UsageError, suggest
-from greenroom.core.spaces import Entities, Leaf, Seat
+from greenroom.core.spaces import SMALLEST_PICTURE_SIDE, Entities, Leaf, Seat
 
 Arrays = tuple[np.ndarray, ...]
 Padding = Literal["zeros", "repeat"] | None
@@ -142,6 +142,12 @@ class Spec:
     @property
     def has_images(self) -> bool:
         return any(leaf.image_axes for leaf in self.observations)
+
+    @property
+    def has_pictures(self) -> bool:
+        """Images that are larger than grids."""
+        sides = [leaf.shape[axis] for leaf in self.observations for axis in leaf.image_axes or ()]
+        return max(sides, default=0) >= SMALLEST_PICTURE_SIDE
 
     @cached_property
     def mask_leaves(self) -> tuple[Leaf, ...]:

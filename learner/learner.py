@@ -14,7 +14,7 @@ from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
-from greenroom.learner import schedules, staging
+from greenroom.learner import devices, schedules, staging
 from greenroom.learner.algorithm import Algorithm
 from greenroom.learner.algorithms import registry
 from greenroom.learner.head_rewards import HeadRewards
@@ -22,8 +22,6 @@ from greenroom.learner.update import programs
 from greenroom.learner.update.function import Numbers, Update
 from greenroom.learner.update.inputs import WatchedConfig
 from greenroom.learner.update.parameters import STATE, Layout
-
-MOST_LEAVES_FOR_XLA = 32
 
 
 class Result(NamedTuple):
@@ -34,12 +32,13 @@ class Result(NamedTuple):
 class Learner:
     def __init__(self, spec: Spec, config: Config, code_is_fixed: bool = False) -> None:
         """The user's own code may change between runs, so its program is reused only if `code_is_fixed`."""
-        self.spec, self.device = spec, _choose_device(config)
+        self.spec, self.device = spec, devices.choose(config)
+        self.precision = config.precision if devices.gains_from_bfloat16(spec, self.device) else "float32"
         self._watched = watched = WatchedConfig.of(config)
         # Acting is always in float32. A twin with the same layout computes the update in a lower precision.
         self.algorithm = _build(spec, watched.model_copy(update={"precision": "float32"}), config.seed)
         self.layout, self.batching = Layout(self.algorithm), self.algorithm.batching(config)
-        twin = self.algorithm if config.precision == "float32" else _build(spec, watched, config.seed)
+        twin = self.algorithm if self.precision == "float32" else _build(spec, watched, config.seed)
         self._update = Update(twin, Layout(twin))
         with tf.device(self.device):
             self._state = tf.nest.map_structure(tf.Variable, self._update.initial_state())
@@ -60,9 +59,7 @@ class Learner:
             _shapes(self._settings),
         )
         is_reusable = code_is_fixed or (config.algo in registry.BUILT_IN and not config.encoder)
-        self.shapes = is_reusable and repr(
-            (config.algo, config.precision, self.device, spec.to_json(), sizes)
-        )
+        self.shapes = is_reusable and repr((config.algo, self.precision, self.device, spec.to_json(), sizes))
         self.program = programs.find(self.shapes, self._as_built) or programs.Program()
 
     def configure(self, config: Config) -> None:
@@ -88,10 +85,8 @@ class Learner:
         return (self._watched._read | self.program.constants.keys()) - {"learning_rate"}
 
     def describe_device(self) -> str:
-        if self.device.startswith("CPU"):
-            return "the CPU"
-        details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
-        return f"a GPU ({details.get('device_name', 'unnamed')})"
+        is_declined = self.precision != self.config.precision
+        return devices.describe(self.device) + " (in float32, which is faster there)" * is_declined
 
     def stage(self, rollout: Rollout) -> Rollout:
         """Copies the large arrays to the device, unless curiosity has yet to read them."""
@@ -228,7 +223,7 @@ class Learner:
 
     def _compile(self, run: Callable[..., tf.Tensor], first: list[tf.Tensor]) -> tf.Tensor:
         began, program = time.perf_counter(), self.program
-        results = program.compile(run, self.variables, first, _suits_xla(self.spec, self.device))
+        results = program.compile(run, self.variables, first, devices.suits_xla(self.spec, self.device))
         program.constants = {name: self._as_built.get(name) for name in self.constants}
         program.metric_names = self._update.metric_names
         if self.shapes:
@@ -236,27 +231,6 @@ class Learner:
         self.configure(self.config)  # Only the trace shows all that is constant.
         self.compile_seconds = time.perf_counter() - began
         return results
-
-
-def _choose_device(config: Config) -> str:
-    gpus = [] if config.device == "cpu" else tf.config.list_logical_devices("GPU")
-    if config.device == "gpu" and not gpus:
-        if tf.config.list_physical_devices("GPU"):
-            raise UsageError(
-                "This process has started TensorFlow without a GPU. Drop serial, or start another."
-            )
-        raise UsageError(
-            "device is gpu, but TensorFlow finds no GPU. If the machine has one, check its driver, "
-            "and in Greenroom's folder run: pip install '.[gpu]'"
-        )
-    return "GPU:0" if gpus else "CPU"
-
-
-def _suits_xla(spec: Spec, device: str) -> bool:
-    """On the CPU, oneDNN convolves twice as fast. And each leaf costs XLA's compiler 0.15 s and 8 MB."""
-    return len(spec.observations) + len(spec.actions) <= MOST_LEAVES_FOR_XLA and not (
-        device == "CPU" and spec.has_images
-    )
 
 
 def _shapes(numbers: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:

@@ -64,12 +64,14 @@ class Torso(keras.Layer):
         # A step of weight 0 wipes the memory that it leaves.
         kept = tf.pad(rollout.weights, [[0, 1], [0, 0]])[..., None]
 
-        def advance(carried: tuple[tf.Tensor, tf.Tensor], step: tuple[tf.Tensor, tf.Tensor]) -> tuple:
-            recalled, memory = self._recall(step[0], carried[1])
-            return recalled, memory * step[1]
+        def advance(time: tf.Tensor, memory: tf.Tensor, outputs: tf.TensorArray) -> tuple:
+            recalled, memory = self._recall(sequence[time], memory)
+            return time + 1, memory * kept[time], outputs.write(time, recalled)
 
-        sequence = tf.reshape(present, [*kept.shape[:2], -1])
-        recalled, _ = tf.scan(advance, (sequence, kept), (memory[:, : self.cell.units], memory))
+        sequence, steps = tf.reshape(present, [*kept.shape[:2], -1]), kept.shape[0]
+        start = (0, memory, tf.TensorArray(tf.float32, steps, element_shape=(kept.shape[1], self.cell.units)))
+        # The gradient needs this bound. With a second one, as tf.scan has, XLA would not know the length.
+        recalled = tf.while_loop(lambda *_: True, advance, start, maximum_iterations=steps)[2].stack()
         return tf.concat([present, tf.reshape(recalled, [-1, self.cell.units])], -1)
 
     def present(self, inputs: Inputs, extra: tf.Tensor | None = None) -> tf.Tensor:

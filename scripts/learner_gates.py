@@ -22,9 +22,8 @@ def curve(algo: str, learners: int, seed: int) -> list[float]:
 
 if __name__ == "__main__":
     options, failures = scoring.parser(__doc__, Path("runs/learner-gates")).parse_args(), 0
-    print(
-        "| Algorithm | Steps | Learners | Mean after each quarter | Seeds, at the end |\n|---|--:|--:|---|---|"
-    )
+    print("| Algorithm | Steps | Learners | Mean after each quarter | Seeds, at the end |")
+    print("|---|--:|--:|---|---|")
     for algo in filter(lambda algo: scoring.is_chosen(algo, options), TASKS):
         curves = {learners: [curve(algo, learners, seed) for seed in SEEDS] for learners in (1, 2)}
         for learners, runs in curves.items():

@@ -21,9 +21,10 @@ def save(function: Any, state: Sequence[Any], batch: Sequence[Any], folder: Path
     (folder / "program.mlir").write_text(
         function.experimental_get_compiler_ir(*state, *batch)(stage="stablehlo")
     )
-    for name, arguments in (("state", state), ("batch", batch)):
-        arrays = [argument.numpy() for argument in arguments]
-        np.savez_compressed(folder / name, *(array for array in arrays if array.size))  # As XLA does.
+    np.savez_compressed(folder / "state", *(variable.numpy() for variable in state))
+    np.savez_compressed(
+        folder / "batch", *(one for one in batch if all(one.shape))
+    )  # XLA drops empty tensors.
 
 
 def measure(folder: Path, calls: int = 10) -> dict[str, Any]:

@@ -116,7 +116,7 @@ BYTES = spaces.Box(0, 255, (2,), np.uint8)
         (lambda: TimeLimit(NormalizeReward(envs.Tiny()), 5), "NormalizeReward keeps running statistics"),
         (lambda: TimeLimit(ONE, 5), "same environment each time"),
         (ONE, "pass its class or a function"),
-        (lambda: object(), "must give one gymnasium.Env"),
+        (lambda: object(), "or one gymnasium.Env"),
         (tiny(reset=lambda self: np.zeros(1)), r"needs reset\(self, \*, seed"),
         (tiny(reset=lambda self, seed: np.zeros(1)), r"reset must return \(observation, info\)"),
         (

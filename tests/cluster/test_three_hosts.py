@@ -153,12 +153,13 @@ def test_two_learners_and_aggregators_outlive_a_host_in_a_job_with_modules_of_it
     (first.disk / "dawdle").unlink()
     wait_until(lambda: not any("raylet" in line for line in first.processes()), "the lost node to end")
     join(head, first, ssh)
-    (head.disk / "helper.py").write_text("def idle(run): pass")
+    (head.disk / "helper").mkdir()
+    (head.disk / "helper/__init__.py").write_text("def idle(run): pass")
     (head.disk / "my project/my_pole.py").write_text("import helper" + USERS_MODULE)
     login = {"RAY_AUTH_MODE": "token", "RAY_ADDRESS": "http://127.0.0.1:8265"}
     run = f"--actors 4 --learners 2 --aggregate --steps 1e9 --run-dir {head.home}/wide"
     job = head.start(
-        *("ray", "job", "submit", "--runtime-env-json", '{"py_modules": ["helper.py"]}', "--", "bash", "-c"),
+        *("ray", "job", "submit", "--runtime-env-json", '{"py_modules": ["helper"]}', "--", "bash", "-c"),
         f"cd '{head.home}/my project' && greenroom train --env my_pole:CartPole-v7 {run}",
         environment=login,
     )

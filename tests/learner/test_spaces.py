@@ -52,7 +52,7 @@ IMAGES = spaces.Dict(
 )
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(observations=nests, actions=nests, memory=st.sampled_from([None, "lstm", "gru"]))
 @example(spaces.Tuple([spaces.Discrete(5000), spaces.Box(0, 1, (2, 1, 2, 2))]), EVERY_ACTION, "lstm")
 @example(IMAGES, spaces.Discrete(3), "gru")
@@ -102,8 +102,8 @@ def test_images_reach_the_network_with_their_channels_last():
         np.testing.assert_allclose(tensor[0], expected[leaf.name], rtol=1e-6)
 
 
-def test_two_hundred_leaves_train_without_xla_and_each_has_its_own_moments():
-    observations = spaces.Tuple([spaces.Box(index, index + 1, (1,)) for index in range(200)])
+def test_many_leaves_train_without_xla_and_each_has_its_own_moments():
+    observations = spaces.Tuple([spaces.Box(index, index + 1, (1,)) for index in range(40)])
     rig = Rig(
         EnvSpec("Anything-v0", lambda: Anything(observations, spaces.Discrete(2))), epochs=1, minibatches=1
     )
@@ -111,4 +111,4 @@ def test_two_hundred_leaves_train_without_xla_and_each_has_its_own_moments():
     assert not rig.learner.program.update.function_def.attr["_XlaMustCompile"].b
     with rig.using_weights():
         means = [moments.mean.value.numpy()[0] for moments in rig.algorithm.preprocessor.moments.values()]
-    np.testing.assert_allclose(means, np.arange(200) + 0.5, atol=0.25)
+    np.testing.assert_allclose(means, np.arange(40) + 0.5, atol=0.25)

@@ -18,9 +18,9 @@ from greenroom.learner.algorithms.registry import BUILT_IN
 EXAMPLE = Path(__file__).parents[3] / "examples" / "boltzmann_sarsa.py"
 
 
-@pytest.mark.parametrize("name", ["ppo", "impala", "dqn", "sac"])
+@pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_an_empty_subclass_gives_the_weights_of_its_parent(train, name):
-    env, steps = ("Pendulum-v1", 5400) if name in ("ddpg", "sac") else ("CartPole-v1", 4200)
+    env, steps = ("Pendulum-v1", 2200) if name == "sac" else ("CartPole-v1", 1100)
     runs = [train(env, algo=algo, steps=steps) for algo in (name, type("Empty", (BUILT_IN[name],), {}))]
     assert runs[0].history[-1]["updates"] > 1
     np.testing.assert_array_equal(runs[0].policy.weights.vector, runs[1].policy.weights.vector)

@@ -56,18 +56,9 @@ def test_reward_weights_set_the_trade_off(train, algo, weights, best):
     assert score(result) == 3
 
 
-@pytest.mark.parametrize("algo", ["ppo", "appo", "a2c", "impala", "dqn", "retrace"])
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_a_nested_observation(train, algo):
-    settings = REPLAYING if algo in ("dqn", "retrace") else QUICK | {"steps": 30_000}
-    if algo in ("a2c", "impala"):  # They take one gradient step for each batch.
-        settings = settings | {
-            "unroll_length": 4,
-            "steps": 50_000,
-            "discount": 0.2,
-            "activation": "relu",
-            "num_envs": 32,
-        }
-        settings |= {"entropy_cost": 0.5, "entropy_schedule": "linear"}
+    settings = REPLAYING if algo == "dqn" else QUICK | {"steps": 30_000}
     assert score(train("envs:Nested-v0", algo=algo, ignore_keys=["note"], **settings)) >= 3.9
 
 

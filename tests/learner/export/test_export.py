@@ -85,7 +85,7 @@ def make_run(folder, case):
     spec = Spec(observation_space, action_space)
     config = resolving.resolve({"algo": case.split("-")[0], "grpc_port": 0, "hidden": [16]} | given, spec)
     trainer = workers.trainer(Job(config, spec, None), None)
-    checkpoint, layout, random = trainer.checkpoint(), trainer._learner.layout, np.random.default_rng(0)
+    checkpoint, layout, random = trainer.checkpoint(), trainer._learners[0].layout, np.random.default_rng(0)
     for name in ("latest", "best"):
         values = []
         for variable in layout.variables:

@@ -10,12 +10,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 from rigs import Rig
 from tensorflow.python.framework import constant_op
 
 import greenroom
 from greenroom.core.config import Config
-from greenroom.learner import learner
+from greenroom.core.spec import Spec
+from greenroom.learner import devices, learner
 from greenroom.learner.algorithms.ppo import PPO
 from greenroom.learner.layers.convolutions import Convolution
 from greenroom.learner.networks import dense
@@ -30,15 +32,37 @@ def test_placement_and_staging(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.fixture
+def bfloat16_is_faster(monkeypatch):
+    monkeypatch.setattr(devices, "gains_from_bfloat16", lambda spec, device: True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "has_instructions", "gains"),
+    [((4, 84, 84), True, True), ((4, 84, 84), False, False), ((10, 10, 4), True, False), ((9,), True, False)],
+)
+def test_a_cpu_gains_from_bfloat16_only_for_pictures(monkeypatch, shape, has_instructions, gains):
+    monkeypatch.setitem(devices.__cpu_features__, "AVX512BF16", has_instructions)
+    spec = Spec(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2))
+    assert devices.gains_from_bfloat16(spec, "CPU") == gains
+
+
+def test_where_bfloat16_is_slower_the_update_is_in_float32_and_the_run_says_so():
+    rigs = [Rig("CartPole-v1", precision=one, epochs=1, minibatches=1) for one in ("float32", "bfloat16")]
+    rollout = rigs[0].collect().rollout
+    assert rigs[0].update(rollout) == rigs[1].update(rollout)
+    assert ["in float32" in rig.learner.describe_device() for rig in rigs] == [False, True]
+
+
 @pytest.mark.parametrize(("env", "algo"), [("envs:Lamps-v0", "ppo"), ("envs:Reaching-v0", "ddpg")])
-def test_bfloat16_learns_and_acts_in_float32(train, env, algo):
+def test_bfloat16_learns_and_acts_in_float32(train, env, algo, bfloat16_is_faster):
     sizes = {"steps": 8000, "hidden": [32], "learning_rate": 0.003, "num_envs": 16, "discount": 0.5}
     sizes |= {"unroll_length": 16} if algo == "ppo" else {"replay_start": 500, "replay_ratio": 16}
     result = train(env, algo=algo, precision="bfloat16", **sizes)
     assert greenroom.evaluate(result.run_dir, episodes=50)["return_mean"] >= 3.6
 
 
-def test_a_bfloat16_update_is_near_the_float32_one_but_not_it():
+def test_a_bfloat16_update_is_near_the_float32_one_but_not_it(bfloat16_is_faster):
     rigs = [
         Rig("CartPole-v1", precision=precision, epochs=1, minibatches=1)
         for precision in ("float32", "bfloat16")
@@ -58,8 +82,8 @@ def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance, is_planar):
     np.testing.assert_allclose(by_blocks, plain, atol=tolerance)
 
 
-def test_xla_knows_the_length_of_every_loop(monkeypatch):
-    """Or a GPU would return to the host for each turn."""
+def test_xla_knows_the_length_of_every_forward_loop(monkeypatch):
+    """Or a GPU would return to the host for each turn. TensorFlow hides that of a loop's gradient."""
     monkeypatch.setattr("greenroom.losses.scan._cpu_only", lambda: False)
     rig = Rig("CartPole-v1", memory="lstm", epochs=3, minibatches=2)
     arguments, run = rig.learner.traceable(rig.collect().rollout, 0, 0, None)
@@ -67,7 +91,7 @@ def test_xla_knows_the_length_of_every_loop(monkeypatch):
     program = compiled(*rig.learner.variables, *arguments)(stage="optimized_hlo")
     loops = [line for line in program.splitlines() if " while(" in line]
     assert any('"known_trip_count":{"n":"6"}' in loop for loop in loops)
-    assert all("known_trip_count" in loop for loop in loops)
+    assert all("known_trip_count" in loop for loop in loops if "while_grad" not in loop)
 
 
 def recurrent_encoder():
@@ -107,7 +131,7 @@ def check_on_a_second_device(folder):
     }
     on_host = greenroom.train("envs:Matching-v0", run_dir=folder / "host", unroll_length=8, **common)
 
-    learner._choose_device = lambda config: "CPU:1"
+    devices.choose = lambda config: "CPU:1"
     update, stage = learner.Learner.update, learner.Learner.stage
     is_updating, staged_meanwhile = threading.Event(), threading.Event()
 

@@ -51,8 +51,12 @@ def test_the_held_out_loss_picks_the_policy_from_before_it_learned_noise_by_hear
     assert -last["return_best"] == pytest.approx(math.log(2), abs=0.1) and last["held_out_loss"] > 1.2
 
 
-def test_iql_beats_the_logs_by_telling_a_time_limit_from_a_termination(train):
+def test_iql_beats_the_logs_by_telling_a_time_limit_from_a_termination(train, monkeypatch):
     """Option 0 pays 2 and ends the task. The rarer option 1 pays 1 and goes on, but its log is cut off."""
+    monkeypatch.setattr("greenroom.learner.sources.logs.HELD_OUT_SHARE", 0)  # It would change their shares.
+    monkeypatch.setattr(
+        "greenroom.run.recorder.SECONDS_BETWEEN_RECORDS", 3600
+    )  # A line has means since the last.
     episodes = [
         episode(np.zeros((2, 1)), np.array([n % 4 // 3]), [2 - n % 4 // 3], n % 4 < 3) for n in range(200)
     ]
@@ -69,9 +73,7 @@ def test_iql_beats_the_logs_by_telling_a_time_limit_from_a_termination(train):
     assert run.policy.act([0.0]) == 1
     # V is the 0.9 expectile of 2 and 1 + 0.9 V, taken 3 to 1.
     value = (0.075 * 2 + 0.225) / (0.075 + 0.225 * 0.1)
-    last = greenroom.resume(run.run_dir, steps=420_000).history[
-        -1
-    ]  # A line's metrics are means since the last.
+    *_, last = greenroom.resume(run.run_dir, steps=450_000).history
     assert last["q_value"] == pytest.approx(0.75 * 2 + 0.25 * (1 + 0.9 * value), rel=0.05)
 
 

@@ -41,7 +41,7 @@ def test_a_push_is_answered_when_the_learner_has_room():
 
 
 def test_the_graph_and_the_weights_are_enough_to_act_as_the_learner_does():
-    example = introduction("recurrent")[1]
+    (example,) = introduction("recurrent")[1]
     with Rig("recurrent") as rig:
         graph = rig.actors.GetGraph(pb.GetGraphRequest())
         weights = next(rig.actors.WatchWeights(pb.WatchWeightsRequest()))

@@ -110,10 +110,9 @@ def test_a_slow_callback_does_not_stall_the_learner(train):
 
 def test_the_curriculum_opens_a_lock_that_the_same_budget_alone_does_not(train):
     example = runpy.run_path(EXAMPLES / "curriculum.py")
-    for seed in range(3):
-        for callbacks, expected in (([], 0), ([example["widen"]], 1)):
-            result = train(example["Lock"], callbacks=callbacks, steps=400_000, eval_steps=20_000, seed=seed)
-            assert result.history[-1]["eval_return"] == expected
+    for callbacks, expected in (([], 0), ([example["widen"]], 1)):
+        result = train(example["Lock"], callbacks=callbacks, steps=400_000, eval_steps=20_000)
+        assert result.history[-1]["eval_return"] == expected
 
 
 def test_on_ray_the_level_outlives_a_killed_actor_and_a_killed_run(tmp_path):

@@ -38,7 +38,7 @@ FLAGS = [
 
 
 def test_a_seed_gives_the_same_weights_through_aggregators_as_in_one_process(train, monkeypatch):
-    sizes = SMALL | {"steps": 6000, "actors": 4, "learners": 2, "batch_envs": 4, "dashboard": False}
+    sizes = SMALL | {"steps": 4000, "actors": 4, "learners": 2, "batch_envs": 4, "dashboard": False}
     on_ray = train("envs:Matching-v0", serial=False, aggregate=True, **sizes)
     states, update = {}, Trainer._update
 

@@ -44,8 +44,8 @@ def test_format_1_opens_whole(kept):
     assert result.history[-1]["updates"] == before.progress["updates"] + 1
 
 
-@pytest.mark.parametrize("algo", [name for name, kind in ALGORITHMS.items() if not kind.is_offline])
-def test_every_algorithm_resumes_and_replay_that_is_lost_refills_first(train, algo):
+@pytest.mark.parametrize("algo", ["ppo", "impala", "dqn", "sac"])
+def test_each_kind_of_algorithm_resumes_and_replay_that_is_lost_refills_first(train, algo):
     replays = "replay_size" in ALGORITHMS[algo].Settings.model_fields
     settings = {"replay_start": 200, "batch_size": 32} if replays else {}
     run_dir = train(

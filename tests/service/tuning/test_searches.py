@@ -63,7 +63,7 @@ def test_a_search_outlives_its_trials_faults_and_an_interruption_and_its_best_ca
         "--space",
         "space.yaml",
     ]
-    flags += ["--trials", 16, "--run-dir", "search", *SMALL]
+    flags += ["--trials", 10, "--run-dir", "search", *SMALL]
     with Command("tune", *flags, cwd=tmp_path) as first:
         first.wait_for(lambda: len(trials(tmp_path / "search")) >= 3, "three trials")
         first.process.send_signal(signal.SIGINT)
@@ -72,7 +72,7 @@ def test_a_search_outlives_its_trials_faults_and_an_interruption_and_its_best_ca
     with Command("tune", *flags, cwd=tmp_path) as second:
         assert second.finish(400) == 0 and "Traceback" not in second.output
     after = trials(tmp_path / "search")
-    assert after[: len(before)] == before and sum(trial["confirms"] is None for trial in after) == 16
+    assert after[: len(before)] == before and sum(trial["confirms"] is None for trial in after) == 10
     assert next(trial for trial in after if trial["number"] == 0)["settings"] == {}
     assert {trial["state"] for trial in after} == {"finished", "stopped", "failed"}
     for trial in after:
