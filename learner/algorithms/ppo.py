@@ -46,7 +46,9 @@ BY_TASK = (
         learning_rate=BySteps(4e-4, {LONG_RUN: 2.5e-4}),
         lambda_=ByDimensions(0.94, {MANY_DIMENSIONS: 0.92, 8: 0.88}),
         initial_log_std=ByDimensions(-0.1, {MANY_DIMENSIONS: -0.8, 8: -1.1}),
-        entropy_cost=0.003,
+        # Over very many updates, a policy of few dimensions would narrow until its steps overshoot.
+        num_envs=ByDimensions(BySteps(16, {2e6: 32}), {MANY_DIMENSIONS: 16}),
+        entropy_cost=ByDimensions(BySteps(0.003, {2e6: 0.01}), {MANY_DIMENSIONS: 0.003}),
         noise_correlation=ByDimensions(0.98, {MANY_DIMENSIONS: 0.0}),
         noise_correlation_if_stuck=True,
         noise_correlation_steps=BySteps(1e4, {1.5e5: 3e4, LONG_RUN: 5e4}),
