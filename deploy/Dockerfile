@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t greenroom:cpu .
 #   docker build -f deploy/Dockerfile -t greenroom:gpu --build-arg EXTRAS=s3,gs,gpu .
 # The gpu extra brings CUDA as wheels, so the host needs only NVIDIA's driver and container toolkit.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-bookworm
 FROM $BASE
 
 # KubeRay's probes call wget.

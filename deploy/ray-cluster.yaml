@@ -38,7 +38,7 @@ rsync_filter: [.gitignore]
 
 setup_commands:
   - python3 -m pip install --user uv
-  - test -d ~/venv || python3 -m uv venv --seed --python 3.11 ~/venv
+  - test -d ~/venv || python3 -m uv venv --seed --python 3.14 ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0' >>~/.bashrc
 head_setup_commands:
   - cd ~/greenroom && ~/venv/bin/pip install --constraint constraints.txt '.[s3,gpu]' boto3
