@@ -28,9 +28,9 @@ class GlobalGenerators:
             self._swap()
 
     def _swap(self) -> None:
-        python, numpy = random.getstate(), np.random.get_bit_generator()  # type: ignore[attr-defined]
+        python, numpy = random.getstate(), np.random.get_bit_generator()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
+        np.random.set_bit_generator(self._numpy)
         self._python, self._numpy = python, numpy
 
 

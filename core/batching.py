@@ -13,18 +13,18 @@ class Batching(NamedTuple):
     minibatches: int
 
     @classmethod
-    def fresh(cls, config: Config, by_sequence: bool) -> "Batching":
+    def fresh(cls, config: Config, by_sequence: bool) -> Batching:
         items = config.num_envs * (1 if by_sequence else config.unroll_length)
         return cls(by_sequence, items, config.epochs, config.minibatches)
 
     @classmethod
-    def replayed(cls, config: Config) -> "Batching":
+    def replayed(cls, config: Config) -> Batching:
         unrolls = max(round(config.batch_size / config.unroll_length), 1)
         minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
         return cls(True, unrolls * minibatches, 1, minibatches)
 
     @classmethod
-    def logged(cls, config: Config) -> "Batching":
+    def logged(cls, config: Config) -> Batching:
         unrolls = max(round(config.batch_size / config.unroll_length), 1)
         return cls(True, unrolls * config.minibatches, config.epochs, config.minibatches)
 

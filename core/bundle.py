@@ -16,7 +16,7 @@ class Bundle(NamedTuple):
     deliveries: Sequence[Delivery]  # Without their rollouts.
 
     @classmethod
-    def of(cls, deliveries: Sequence[Delivery]) -> "Bundle":
+    def of(cls, deliveries: Sequence[Delivery]) -> Bundle:
         return cls(
             combined([fragment.rollouts for fragment, _ in deliveries], np.stack),
             [(fragment._replace(rollouts=()), generation) for fragment, generation in deliveries],
@@ -30,7 +30,7 @@ class Bundle(NamedTuple):
                 return unstack(field)
             return zip(*map(unstack, field), strict=True) if field else itertools.repeat(())
 
-        by_policy = [map(Rollout, *map(each, rollout)) for rollout in self.rollouts]
+        by_policy = [map(Rollout, *map(each, rollout), strict=False) for rollout in self.rollouts]
         return [
             (fragment._replace(rollouts=rollouts), generation)
             for (fragment, generation), *rollouts in zip(self.deliveries, *by_policy, strict=True)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
@@ -381,7 +381,7 @@ class Config(LoopSettings, Common):
         """In updates. A turn of the actors takes several where a batch holds only some of them."""
         return -(-(self.lag + 1) * self.num_envs // self.envs_in_a_batch) - 1
 
-    def for_learner(self) -> "Config":
+    def for_learner(self) -> Config:
         """Each learner learns as the only one would, in a run of its share of a batch and of replay."""
         if self.learners == 1 and not self.batch_envs:
             return self
@@ -409,13 +409,13 @@ class Config(LoopSettings, Common):
             call for one in self.wrappers for call in ([(one, {})] if isinstance(one, str) else one.items())
         ]
 
-    def for_evaluation(self) -> "Config":
+    def for_evaluation(self) -> Config:
         seed = self.seed if self.eval_seed is None else self.eval_seed
         # Against itself a policy would always score the same, so under self-play it meets a random player.
         changes = {"env_kwargs": self.env_kwargs | self.eval_env_kwargs, "pool_share": 0, "random_share": 1}
         return self.model_copy(update={"seed": seed, **changes})
 
-    def as_group(self, group: type["Schema"]) -> "Schema":
+    def as_group[Schema: Group](self, group: type[Schema]) -> Schema:
         """The same values under the types that an algorithm declares."""
         return cast(Schema, self)
 
@@ -447,10 +447,7 @@ def canonical(settings: Mapping[Any, Any]) -> dict[str, Any]:
     return spelled
 
 
-Schema = TypeVar("Schema", bound=Group)
-
-
-def checked(schema: type[Schema], settings: Mapping[str, Any]) -> Schema:
+def checked[Schema: Group](schema: type[Schema], settings: Mapping[str, Any]) -> Schema:
     """Checks each value's type and range."""
     try:
         return schema.model_validate(settings)

@@ -5,7 +5,7 @@ import fnmatch
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
@@ -18,7 +18,6 @@ from greenroom.core.spaces import Leaf
 from greenroom.core.spec import Spec, check_keys
 
 MOST_AGENTS = 4096
-Value = TypeVar("Value")
 
 
 class Agent(NamedTuple):
@@ -43,7 +42,7 @@ class GameSpec(Spec):
         components: Sequence[str],
         config: Config,
         state_space: Space | None = None,
-    ) -> "GameSpec":
+    ) -> GameSpec:
         """Takes each agent's observation and action space."""
         names = list(own_spaces)
         if not 0 < len(names) <= MOST_AGENTS:
@@ -61,7 +60,7 @@ class GameSpec(Spec):
     @classmethod
     def _joined(
         cls, roster: Sequence[Agent], kinds: Sequence[Spec], state_space: Space | None, has_state: bool
-    ) -> "GameSpec":
+    ) -> GameSpec:
         lead = max(
             (kinds[agent.kind] for agent in roster if agent.learns),
             key=lambda kind: (kind.has_images, kind.continuous_size, kind.has_sequences),
@@ -163,7 +162,7 @@ def by_policy(spec: Spec, config: Config) -> list[tuple[Spec, Config]]:
     return parts
 
 
-def matched(setting: str, patterns: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
+def matched[Value](setting: str, patterns: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
     """For each name that has one, the value under the name itself, or else under the first that fits."""
     found: dict[str, Value] = {}
     for pattern, value in patterns.items():

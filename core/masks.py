@@ -87,7 +87,7 @@ def _parts(spec: Spec, mask: Any, batch: tuple[int, ...]) -> list[np.ndarray]:
         if leaf.is_categorical:
             try:
                 part = leaf.pick(mask)
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 part = None
             parts += [np.ones((*batch, leaf.choices.sum()))] if part is None else arrays(part)
     return parts

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from greenroom.core import keywords
 from greenroom.core.errors import UsageError
 from greenroom.core.rollout import Fragment
-
-Array = TypeVar("Array")
 
 
 class Weights(NamedTuple):
@@ -21,7 +19,7 @@ class Weights(NamedTuple):
     )  # the variables end to end, normalisers included; for actors, just those that they read
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
     noise_correlation: float = 0.0  # from one step to the next
-    rival: "Weights | None" = None  # Under self-play, the past policy that new games may meet.
+    rival: Weights | None = None  # Under self-play, the past policy that new games may meet.
 
 
 class SampleRequest(NamedTuple):
@@ -40,7 +38,7 @@ class EnvCall(NamedTuple):
     kwargs: dict[str, Any]
 
     @classmethod
-    def checked(cls, method: Any, args: Any, kwargs: Any) -> "EnvCall":
+    def checked(cls, method: Any, args: Any, kwargs: Any) -> EnvCall:
         if not isinstance(method, str) or method.startswith("_"):
             raise UsageError(f"call_env takes the name of a public method, not {method!r}.")
         try:
@@ -52,7 +50,7 @@ class EnvCall(NamedTuple):
         return cls(method, tuple(saved["args"]), saved["kwargs"])
 
     @classmethod
-    def from_json(cls, saved: Any) -> "EnvCall":
+    def from_json(cls, saved: Any) -> EnvCall:
         return cls.checked(**keywords.read(saved))
 
     def to_json(self) -> Any:
@@ -77,7 +75,7 @@ Publish = Callable[[Weights | None, Sequence[SampleRequest]], None]  # to the pa
 Deliver = Callable[[Fragment, int], None]  # to the learner, with the generation of the request
 
 
-class ActingOutputs(NamedTuple, Generic[Array]):
+class ActingOutputs[Array](NamedTuple):
     """What the acting graph returns, as arrays, tensors or the names of tensors."""
 
     samples: Sequence[Array]  # for each leaf of the action, as the rollout records it
@@ -86,7 +84,7 @@ class ActingOutputs(NamedTuple, Generic[Array]):
     memory: Array
 
     @staticmethod
-    def of(outputs: Sequence[Array]) -> "ActingOutputs[Array]":
+    def of(outputs: Sequence[Array]) -> ActingOutputs[Array]:
         leaves = len(outputs) // 2 - 1
         return ActingOutputs(outputs[:leaves], outputs[leaves:-2], outputs[-2], outputs[-1])
 

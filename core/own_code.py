@@ -5,11 +5,14 @@ holds only in this process, and travels to the run's workers by value.
 """
 
 import importlib
+import inspect
 import pkgutil
 import re
 import secrets
 import sys
 import sysconfig
+from annotationlib import Format
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +31,7 @@ def name_of(value: Any) -> Any:
     try:
         if pkgutil.resolve_name(name) is value:
             return name
-    except (ValueError, ImportError, AttributeError):
+    except ValueError, ImportError, AttributeError:
         pass
     name = next((name for name, known in objects.items() if known is value), "")
     name = name or f"python:{label.rpartition('.')[2].strip('<>')}_{secrets.token_hex(4)}"
@@ -71,3 +74,8 @@ def load(name: str, setting: str) -> Any:
         is_misspelt = isinstance(error, AttributeError) and attribute
         hint = suggest(attribute, dir(importlib.import_module(module_name))) if is_misspelt else ""
         raise UsageError(f"{setting}: cannot load {name!r}: {error}.{hint}") from None
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)

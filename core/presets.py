@@ -28,7 +28,7 @@ class Preset(NamedTuple):
     conditions: dict[str, tuple[str, ...]]
     settings: dict[str, Any]
 
-    def use(self, **settings: Any) -> "Preset":
+    def use(self, **settings: Any) -> Preset:
         """Each is a value, or a `Default`."""
         return self._replace(settings=canonical(settings))
 

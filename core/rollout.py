@@ -2,13 +2,12 @@
 
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from greenroom.core.spec import Arrays, Spec
 
-Nest = TypeVar("Nest", bound=tuple)
 MOST_INFO_KEYS = 32
 RELABELS, MOST_STEPS_TO_A_GOAL = 4, 256
 NO_RIVAL, RANDOM_RIVAL, FIXED_RIVAL = -1, -2, -3  # A past policy goes by its version.
@@ -163,7 +162,7 @@ def store_states(rollout: Rollout, time: int | slice, states: Arrays) -> None:
             store[time] = state
 
 
-def join(rollouts: Sequence[Nest], concatenate: Callable[..., Any] = np.concatenate) -> Nest:
+def join[Nest: tuple](rollouts: Sequence[Nest], concatenate: Callable[..., Any] = np.concatenate) -> Nest:
     """Lays rollouts side by side, or the same parts of each."""
     return rollouts[0] if len(rollouts) == 1 else combined(rollouts, lambda arrays: concatenate(arrays, 1))
 

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import Space
@@ -17,7 +17,6 @@ from greenroom.core.spaces import SMALLEST_PICTURE_SIDE, Entities, Leaf, Seat
 
 Arrays = tuple[np.ndarray, ...]
 Padding = Literal["zeros", "repeat"] | None
-State = TypeVar("State")
 MASK_KEYS = ("action_mask", "action_masks", "legal_action_mask")  # in an observation, or in info
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
@@ -88,12 +87,12 @@ class Spec:
         return tuple(index for index in range(len(self.observations)) if index not in for_all)
 
     @cached_property
-    def deployed(self) -> "Spec":
+    def deployed(self) -> Spec:
         """What a trained policy is given."""
         ignored = (*self.ignore_keys, *self.critic_keys)
         return dataclasses.replace(self, ignore_keys=ignored, critic_keys=(), seats=1, state_space=None)
 
-    def completed(self, seen: Sequence[State], seats: State, unread: State) -> list[State]:
+    def completed[State](self, seen: Sequence[State], seats: State, unread: State) -> list[State]:
         """The acting graph's states, from those of the deployed spec and each row's seat."""
         known = dict(zip(self.seen, seen, strict=True)) | ({len(self.given): seats} if self.seats > 1 else {})
         return [known.get(index, unread) for index in range(len(self.observations))]
@@ -104,7 +103,7 @@ class Spec:
         return ()
 
     @property
-    def policies(self) -> Mapping[str, "Spec"]:
+    def policies(self) -> Mapping[str, Spec]:
         """The spec of each policy that learns."""
         return {"": self}
 
@@ -173,7 +172,7 @@ class Spec:
         ]
         return tuple(pairs) if all(achieved >= 0 for achieved, _ in pairs) else ()
 
-    def observed_mask(self, states: Sequence[State]) -> list[State]:
+    def observed_mask[State](self, states: Sequence[State]) -> list[State]:
         """Those of the states that make up the mask. There are none if the policy does not see it."""
         by_path = {self.given[index].path: states[index] for index in self.seen}
         parts = [by_path[leaf.path] for leaf in self.mask_leaves if leaf.path in by_path]
@@ -196,7 +195,7 @@ class Spec:
                     f"{self.mask_size} options. If it is no action mask, give it another key."
                 )
 
-    def check_fits(self, other: "Spec", whose: str) -> None:
+    def check_fits(self, other: Spec, whose: str) -> None:
         """Refuses spaces under which a network would mean something else. Only an action's bounds matter."""
 
         def forms(spec: Spec) -> dict[str, list[Any]]:
@@ -282,7 +281,7 @@ class Spec:
         } | {name: value for name, value in rare.items() if value}
 
     @classmethod
-    def from_json(cls, description: dict[str, Any]) -> "Spec":
+    def from_json(cls, description: dict[str, Any]) -> Spec:
         restored: dict[str, Any] = {
             key: spaces.from_json(value) for key, value in description.items() if key.endswith("_space")
         }

@@ -75,7 +75,7 @@ def _mark_python_scalars(node: Any, are_keywords: bool) -> None:
 def _python_scalar(constructor: Any, node: Any) -> Any:
     try:
         return WORDS[node.value.lower()] if node.value.isalpha() else ast.literal_eval(node.value)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         raise ValueError(f"write a tuple as !tuple [1, 2] and text in quotes, not {node.value}") from None
 
 

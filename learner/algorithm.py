@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -22,8 +22,7 @@ from greenroom.core.spec import Spec
 from greenroom.learner.deferred import distributions, encoders, keras, tf
 from greenroom.learner.update.inputs import LiveSettings, Noise
 
-Tensors: TypeAlias = dict[str, "tf.Tensor"]
-Method = TypeVar("Method", bound=Callable[..., Any])
+type Tensors = dict[str, "tf.Tensor"]
 
 
 class Actions(NamedTuple):
@@ -83,7 +82,7 @@ class Trained(NamedTuple):
     period: int = 1  # It steps on every so many gradient steps.
 
 
-def stepwise(loss: Method) -> Method:
+def stepwise[Method: Callable[..., Any]](loss: Method) -> Method:
     """Marks a loss that needs no successors, so that minibatches can be single steps, on a time axis of 1."""
     loss.is_stepwise = True  # type: ignore[attr-defined]
     return loss

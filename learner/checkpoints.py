@@ -61,7 +61,7 @@ def read_latest(folder: Path, only: Path | None = None) -> Checkpoint:
     for path in reversed(paths):
         try:
             return read(path)
-        except (UsageError, MemoryError):
+        except UsageError, MemoryError:
             raise
         except PermissionError:
             raise UsageError(f"{path} belongs to another user, who must let you read it.") from None

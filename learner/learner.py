@@ -137,7 +137,12 @@ class Learner:
 
         def run(*tensors: tf.Tensor) -> tf.Tensor:
             variables, (unrolls, extras, order, vector) = tree.unflatten_as((self._state, arguments), tensors)
-            parts = map(tf.reshape, tf.split(vector, [np.size(part) for part in flat]), map(np.shape, flat))
+            parts = map(
+                tf.reshape,
+                tf.split(vector, [np.size(part) for part in flat]),
+                map(np.shape, flat),
+                strict=False,
+            )
             inputs = Numbers(dict(zip(numbers.settings, parts, strict=False)), *parts)
             before = tf.nest.map_structure(tf.convert_to_tensor, variables)
             state, report = self._update(before, unrolls, extras, order, inputs)

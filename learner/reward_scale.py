@@ -26,7 +26,7 @@ class RewardScale:
         self._set_limit()
 
     @classmethod
-    def of_unit_one(cls, heads: int) -> "RewardScale":
+    def of_unit_one(cls, heads: int) -> RewardScale:
         """For networks that learned in plain reward units, which must then stay their unit."""
         scale = cls(heads)
         scale._sums[:] = FIXED

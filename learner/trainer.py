@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from greenroom.learner.tally import Pace, Tally
 if TYPE_CHECKING:  # The driver names this class's methods, and loads no TensorFlow.
     from greenroom.learner.learners import Learners
 
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 # A copy fills pinned memory at once, and then waits for the kernels that were launched before it.
 MOST_COPIES_AT_ONCE = 32
 
@@ -47,7 +45,7 @@ class Introduction(NamedTuple):
     whole_graphs: Sequence[Graph]  # The same, for a snapshot's vector, which has the critics too.
 
 
-def _in_turn(
+def _in_turn[**Arguments, Answer](
     method: Callable[Concatenate[Trainer, Arguments], Answer],
 ) -> Callable[Concatenate[Trainer, Arguments], Answer]:
     """Where updates have a thread of their own, the method runs there, after those that are due."""
@@ -96,7 +94,7 @@ class Trainer:
                 on_disk = megabytes * min(steps / config.replay_size, 1)
                 device += f", which will take about {on_disk:,.{int(on_disk < 10)}f} MB of disk"
         whole = [graphs["act"] for graphs in self._graphs]
-        examples = list(map(ActingWeights.example, whole, self._examples))
+        examples = list(map(ActingWeights.example, whole, self._examples, strict=True))
         return Introduction(self._acting.graphs, examples, device, whole)
 
     def meet(self, peers: Peers) -> None:

@@ -9,13 +9,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-TensorLike: TypeAlias = Any  # A tensor, a variable, an array, a list or a number.
-Nest: TypeAlias = Any  # One value, or lists, tuples and dicts of them.
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+type TensorLike = Any  # A tensor, a variable, an array, a list or a number.
+type Nest = Any  # One value, or lists, tuples and dicts of them.
 
 
 class _Axes(NamedTuple):
@@ -143,7 +142,7 @@ class Arguments:
         return letter if size is None else f"{letter}={size}"
 
 
-def no_autograph(function: _Function) -> _Function:
+def no_autograph[Function: Callable[..., Any]](function: Function) -> Function:
     """Spares a caller's `tf.function` the second or two in which AutoGraph would rewrite this package."""
     return tf.autograph.experimental.do_not_convert(function)
 

@@ -4,11 +4,9 @@ Masks select and never multiply, so NaN in a dropped entry reaches neither value
 A mask of None keeps everything.
 """
 
-from typing import TypeAlias
-
 import tensorflow as tf
 
-Mask: TypeAlias = tf.Tensor | None
+type Mask = tf.Tensor | None
 
 
 def pad_rank(tensor: tf.Tensor, rank: int) -> tf.Tensor:

@@ -5,14 +5,13 @@ By default the axes of `weights` are reduced and the others stay; without weight
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import tensorflow as tf
 
 from greenroom.losses.arguments import Arguments, TensorLike, checked, no_autograph
 from greenroom.losses.masking import keep, pad_rank
 
-Axis: TypeAlias = int | Sequence[int] | None
+type Axis = int | Sequence[int] | None
 
 
 @no_autograph

@@ -8,7 +8,6 @@ be finite there for their gradients to be 0.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -27,7 +26,7 @@ from greenroom.losses.value_ops import baseline_loss
 
 PolicyEntropyExtra = EntropyExtra
 SequenceA2CExtra = ActorCriticExtra
-ScaleOp: TypeAlias = Callable[[Nest], TensorLike]
+type ScaleOp = Callable[[Nest], TensorLike]
 
 
 @no_autograph

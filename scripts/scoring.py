@@ -12,10 +12,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 EPISODES = 50
-Row = TypeVar("Row")
 Scores = dict[str, Any]
 
 
@@ -32,7 +31,7 @@ def is_chosen(name: str, options: argparse.Namespace) -> bool:
     return not options.only or any(text in name for text in options.only)
 
 
-def in_parallel(
+def in_parallel[Row](
     score: Callable[[Row, int], Scores], seeds: Mapping[Row, Iterable[int]], options: argparse.Namespace
 ) -> dict[Row, list[Scores]]:
     with ThreadPoolExecutor(options.jobs) as pool:

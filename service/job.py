@@ -25,5 +25,5 @@ class Job(NamedTuple):
     dataset: str | None = None  # Its folder.
     code_is_fixed: bool = False  # Within a search, so that the user's own code need not be compiled again.
 
-    def for_actors(self) -> "Job":
+    def for_actors(self) -> Job:
         return Job(self.config, self.spec, self.recipe, self.env_calls, self.opponents)

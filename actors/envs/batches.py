@@ -4,7 +4,7 @@ import abc
 import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -25,11 +25,7 @@ NO_LIMIT = 2**31 - 1  # as EnvPool has it
 INTERFACE = "as in Gymnasium. For an environment of the old Gym, Shimmy has a wrapper."
 
 
-Shown = TypeVar("Shown")
-Actions = TypeVar("Actions")
-
-
-class Environments(abc.ABC, Generic[Shown, Actions]):
+class Environments[Shown, Actions](abc.ABC):
     spec: Spec
     count: int
     time_limit: int | None
@@ -142,7 +138,7 @@ class Separate(SingleAgent):
                 earned: Any = components_of(reward, info, self._reward_keys) if self._reward_keys else reward
                 try:
                     rewards[index] = earned
-                except (TypeError, ValueError):
+                except TypeError, ValueError:
                     names = list(self.spec.components[: self._components])
                     raise UsageError(
                         f"The reward {earned!r} does not fit the components {names}. "

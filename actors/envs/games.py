@@ -169,7 +169,7 @@ class Games(Environments[Turns, Sequence[Move]]):
         for row, reward in zip(table, rewards, strict=True):  # A first turn's 0 stands for any vector.
             try:
                 row[:] = reward
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise UsageError(
                     f"The reward {reward!r} does not fit the components {list(components)}. "
                     "A game with vector rewards must declare a reward_space."

@@ -29,7 +29,7 @@ class Goals:
         self._components = [index for index, name in enumerate(own) if name == "reward"]
 
     @classmethod
-    def of(cls, envs: Environments, config: Config) -> "Goals | None":
+    def of(cls, envs: Environments, config: Config) -> Goals | None:
         if not (isinstance(envs, SingleAgent) and envs.spec.goal_leaves):
             return None
         goals = cls(envs, config)

@@ -39,7 +39,7 @@ class Game(abc.ABC):
         self.reset(0)
         try:
             state = self.state()
-        except (NotImplementedError, AttributeError):
+        except NotImplementedError, AttributeError:
             return None
         if isinstance(declared := getattr(self.env, "state_space", None), Space):
             return declared if all(isinstance(leaf.space, NUMERIC) for leaf in leaves(declared)) else None

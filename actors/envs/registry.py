@@ -62,7 +62,7 @@ class Recipe(NamedTuple):
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         entry = self.registration.entry_point
         with contextlib.suppress(TypeError, ValueError):  # It has no signature, or steps only in batches.
-            return inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).parameters  # type: ignore[arg-type]
+            return own_code.signature(load_env_creator(entry) if isinstance(entry, str) else entry).parameters  # type: ignore[arg-type]
         return {}
 
 

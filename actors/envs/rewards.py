@@ -58,7 +58,7 @@ class CostReader:
             values = [info.get(key, 0) if info else 0 for info in each]
             try:
                 table[:, column] = np.ravel(values) if is_batch else list(map(_number, values))
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise UsageError(
                     f"cost_limits: a step's info[{key!r}] must be one number. Steps gave {values!r:.200}."
                 ) from None

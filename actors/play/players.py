@@ -2,7 +2,6 @@
 
 import abc
 import copy
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from greenroom.actors.inference.batched import BatchedPolicy
 from greenroom.actors.randomness import NoiseProcess, draw_noise, preferred_actions, spread_epsilon
 from greenroom.actors.rollouts.turns import Move, Turns, TurnUnroller
 from greenroom.actors.rollouts.unrolls import Step, readable
-from greenroom.core import masks
+from greenroom.core import masks, own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import ActingOutputs, Weights
@@ -179,7 +178,7 @@ def legal_options(spec: Spec, turns: Turns, names: Sequence[str]) -> np.ndarray:
 
 def wanted_arguments(function: Callable[..., Any]) -> list[str]:
     """Those that an opponent's function takes beside the observation. Raises TypeError if it needs others."""
-    signature = inspect.signature(function)
+    signature = own_code.signature(function)
     wanted = [name for name in list(signature.parameters)[1:] if name in OPTIONAL_ARGUMENTS]
     signature.bind(None, **dict.fromkeys(wanted))
     return wanted

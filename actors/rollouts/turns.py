@@ -29,7 +29,7 @@ class Turns(NamedTuple):
     states: Mapping[int, Any] = {}
     views: Sequence[tuple[int, int, Any]] = ()
 
-    def take(self, flags: np.ndarray) -> "Turns":
+    def take(self, flags: np.ndarray) -> Turns:
         if flags.all():
             return self
         rows = np.flatnonzero(flags)

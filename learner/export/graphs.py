@@ -52,7 +52,7 @@ class Graphs:
         seen = [None if index in algorithm.spec.privileged else state for index, state in enumerate(states)]
         decision = algorithm.act(algorithm.preprocessor.inputs(seen), memory, masks, noise, epsilon)
         contract.check_decision(algorithm, decision)
-        env_actions = list(map(to_env_action, algorithm.spec.actions, decision.actions))
+        env_actions = list(map(to_env_action, algorithm.spec.actions, decision.actions, strict=True))
         return ActingOutputs(decision.actions, env_actions, decision.log_probs, decision.memory).flat()
 
     def value(self, *arguments: tf.Tensor) -> list[tf.Tensor]:

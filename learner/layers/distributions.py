@@ -37,7 +37,7 @@ class Choices:
     def entropy(self) -> tf.Tensor:
         return -tf.reduce_sum(tf.exp(self._log_probs) * self._log_probs, [1, 2])
 
-    def kl(self, other: "Choices") -> tf.Tensor:
+    def kl(self, other: Choices) -> tf.Tensor:
         return tf.reduce_sum(tf.exp(self._log_probs) * (self._log_probs - other._log_probs), [1, 2])
 
     def _table(self, flat: tf.Tensor, filler: float) -> tf.Tensor:
@@ -67,7 +67,7 @@ class Gaussian:
     def entropy(self) -> tf.Tensor:
         return tf.reduce_sum(self._log_std + HALF_LOG_TWO_PI + 0.5)[None]
 
-    def kl(self, other: "Gaussian") -> tf.Tensor:
+    def kl(self, other: Gaussian) -> tf.Tensor:
         log_ratio, scores = (
             self._log_std - other._log_std,
             (self._mean - other._mean) * tf.exp(-other._log_std),
@@ -103,7 +103,7 @@ class Distribution:
         first, *others = (part.entropy() for part in self._parts)
         return sum(others, first)
 
-    def kl(self, other: "Distribution") -> tf.Tensor:
+    def kl(self, other: Distribution) -> tf.Tensor:
         pairs: Iterable[tuple[Any, Any]] = zip(self._parts, other._parts, strict=True)
         return tf.add_n([own.kl(theirs) for own, theirs in pairs])
 

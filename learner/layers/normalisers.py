@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
         scores = (features - self.mean) / self.scale(INPUT_FLOOR)
         return tf.clip_by_value(scores, -LARGEST_STANDARD_SCORE, LARGEST_STANDARD_SCORE)
 
-    def including(self, features: tf.Tensor, weights: tf.Tensor, horizon: float | None = None) -> "Estimate":
+    def including(self, features: tf.Tensor, weights: tf.Tensor, horizon: float | None = None) -> Estimate:
         """Takes features [..., size] and their validity [...]. With a horizon it forgets older batches."""
         mean, variance = losses.masked_moments(features, weights)
         added = tf.reduce_sum(weights)

@@ -17,14 +17,14 @@ class Segment(NamedTuple):
     def end(self) -> int:
         return self.first + len(self.previous)
 
-    def split(self, count: int) -> list["Segment"]:
+    def split(self, count: int) -> list[Segment]:
         bounds = itertools.pairwise(np.linspace(0, len(self.previous), count + 1, dtype=int).tolist())
         return [
             Segment(self.first + start, self.previous[start:end], [array[start:end] for array in self.arrays])
             for start, end in bounds
         ]
 
-    def moved_to(self, first: int) -> "Segment":
+    def moved_to(self, first: int) -> Segment:
         """Into another buffer, which lacks the unrolls before it."""
         previous = np.where(self.previous < self.first, -1, self.previous + first - self.first)
         return Segment(first, previous, self.arrays)

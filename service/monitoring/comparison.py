@@ -89,7 +89,9 @@ def score_text(mean: float | None, spread: float | None = None) -> str:
 def table(lines: Sequence[Sequence[Any]]) -> str:
     """Every column but the last is set to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join([*map(str.rjust, line[:-1], widths), line[-1]]).rstrip() for line in lines)
+    return "\n".join(
+        "  ".join([*map(str.rjust, line[:-1], widths, strict=False), line[-1]]).rstrip() for line in lines
+    )
 
 
 def groups(run_dirs: Iterable[str | Path]) -> list[Group]:

@@ -5,43 +5,43 @@ import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal
 
 from greenroom.core.errors import RunError
 from greenroom.core.messages import Weights
 
 Role = Literal["learner", "server", "aggregator", "actor", "gateway", "evaluator"]
-Held = TypeVar("Held", covariant=True)
-Built = TypeVar("Built")
-Answer = TypeVar("Answer")
-P = ParamSpec("P")
 
 
 class WorkerDied(RunError):
     """Its process is gone, or hangs."""
 
 
-class Worker(abc.ABC, Generic[Held]):
+class Worker[Held](abc.ABC):
     """The address of an object that handles messages one at a time, as in `learner.tell(Trainer.stop)`."""
 
     name: str
     placing: Future[str]  # Its node, when it has a process, which a full cluster may never give it.
 
-    def tell(self, method: Callable[Concatenate[Held, P], object], *args: P.args, **kwargs: P.kwargs) -> None:
+    def tell[**P](
+        self, method: Callable[Concatenate[Held, P], object], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         """Sends a message and goes on. Messages from one sender arrive in order."""
         self._tell(method.__name__, *args, **kwargs)
 
-    def request(
+    def request[**P, Answer](
         self, method: Callable[Concatenate[Held, P], Answer], *args: P.args, **kwargs: P.kwargs
     ) -> Future[Answer]:
         """Sends a message whose answer is wanted."""
         return self._request(method.__name__, *args, **kwargs)
 
-    def teller(self, method: Callable[Concatenate[Held, P], object]) -> Callable[P, None]:
+    def teller[**P](self, method: Callable[Concatenate[Held, P], object]) -> Callable[P, None]:
         """`tell` for one method, to hand to another worker."""
         return functools.partial(self._tell, method.__name__)
 
-    def requester(self, method: Callable[Concatenate[Held, P], Answer]) -> Callable[P, Future[Answer]]:
+    def requester[**P, Answer](
+        self, method: Callable[Concatenate[Held, P], Answer]
+    ) -> Callable[P, Future[Answer]]:
         return functools.partial(self._request, method.__name__)
 
     def health(self) -> Future[None]:
@@ -64,7 +64,7 @@ class Placement(abc.ABC):
     token: str | None = None  # with which to log in to the dashboard
 
     @abc.abstractmethod
-    def start(
+    def start[**P, Built](
         self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
         """An aggregator's index is its node."""
@@ -82,7 +82,7 @@ class Placement(abc.ABC):
         return weights
 
 
-def done(result: Answer) -> Future[Answer]:
+def done[Answer](result: Answer) -> Future[Answer]:
     future: Future[Answer] = Future()
     future.set_result(result)
     return future

@@ -13,7 +13,7 @@ import ray
 
 from greenroom.core.errors import GreenroomError, RunError
 from greenroom.placement import shipping
-from greenroom.placement.base import Held, Role, Worker, WorkerDied
+from greenroom.placement.base import Role, Worker, WorkerDied
 
 
 class Host:
@@ -69,7 +69,7 @@ CLASS_NAMES = {role: role.capitalize() for role in typing.get_args(Role)} | {"se
 HOSTS = {role: type(name, (Host,), {}) for role, name in CLASS_NAMES.items()}
 
 
-class RayWorker(Worker[Held]):
+class RayWorker[Held](Worker[Held]):
     def __init__(self, name: str, handle: Any) -> None:
         self.name, self.handle = name, handle
         self.placing = self._answer(handle.node.remote())

@@ -16,7 +16,7 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import Weights
 from greenroom.placement import ray_session, surroundings
-from greenroom.placement.base import Built, P, Placement, Role, Worker
+from greenroom.placement.base import Placement, Role, Worker
 from greenroom.placement.ray_hosts import HOSTS, RayWorker
 
 INLINE_BYTES = 100_000  # Ray sends less than this inside a call, which is quicker than its object store.
@@ -47,7 +47,7 @@ class OnRay(Placement):
             self._own_node = ray.get_runtime_context().get_node_id()
             self._session = stack.pop_all()
 
-    def start(
+    def start[**P, Built](
         self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
         name = f"{self._run_name}/{role}" + (f"-{index!s:.8}" if role == "actor" or index else "")

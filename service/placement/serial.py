@@ -8,13 +8,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from greenroom.placement.base import Built, Held, P, Placement, Role, Worker, done
+from greenroom.placement.base import Placement, Role, Worker, done
 
 LONGEST_IDLE_SECONDS = 0.01  # With no message, the run may be over.
 
 
-class SerialWorker(Worker[Held]):
-    def __init__(self, role: Role, instance: Held, placement: "Serial") -> None:
+class SerialWorker[Held](Worker[Held]):
+    def __init__(self, role: Role, instance: Held, placement: Serial) -> None:
         self.name, self._instance, self._placement = role, instance, placement
         self.placing = done("")
 
@@ -34,7 +34,7 @@ class Serial(Placement):
         self._numbers = itertools.count()
         self._meanwhile: Callable[[], object] | None = None
 
-    def start(
+    def start[**P, Built](
         self, role: Role, index: int | str, build: Callable[P, Built], *args: P.args, **kwargs: P.kwargs
     ) -> Worker[Built]:
         return SerialWorker(role, build(*args, **kwargs), self)

@@ -26,7 +26,7 @@ class Shipment(NamedTuple):
     is_only_code: bool
 
     @classmethod
-    def of_this_process(cls) -> "Shipment":
+    def of_this_process(cls) -> Shipment:
         sources = _users_sources()
         for is_only_code in (False, True):
             if (files := _within_limits(sources, is_only_code)) is not None:

@@ -20,7 +20,7 @@ class Access(NamedTuple):
     tls_key: str | None = None
 
     @classmethod
-    def of(cls, config: Config) -> "Access":
+    def of(cls, config: Config) -> Access:
         return cls(config.grpc_host, config.grpc_port or 0, config.tls_certificate, config.tls_key)
 
     def check(self) -> None:

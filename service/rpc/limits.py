@@ -40,7 +40,7 @@ class Share(contextlib.ExitStack):
 
     _bytes = 0
 
-    def __enter__(self) -> "Share":
+    def __enter__(self) -> Share:
         self.enter_context(calls.holding(1))
         return self
 

@@ -9,7 +9,7 @@ import functools
 import os
 import threading
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from google.protobuf import message_factory
@@ -47,8 +47,6 @@ OPTIONS = {
 UNARY_OPTIONS = {"grpc.max_concurrent_streams": 128, "grpc.http.overload_protection": 0}
 PARALLEL_PUSHES = 2  # A message's size is known only once it is read, so rollouts take turns.
 SECONDS_IN_A_TURN = 5.0  # Then a stalled client holds up the others no longer.
-
-Result = TypeVar("Result")
 
 
 class OutOfOrder(UsageError):
@@ -126,7 +124,7 @@ def loop() -> asyncio.AbstractEventLoop:
     return _loop_of(os.getpid())
 
 
-def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Runs it on the loop, from another thread."""
     return asyncio.run_coroutine_threadsafe(coroutine, loop()).result()
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from greenroom.core.config import Config, canonical
 from greenroom.core.errors import GreenroomError, UsageError
@@ -20,13 +20,12 @@ from greenroom.run.steering import Steering
 
 SECONDS_FOR_A_QUICK_ONE = 0.02  # So long the supervisor waits, so that a quick callback acts at once.
 MOST_OWN_METRICS = 256
-Answer = TypeVar("Answer")
 
 
 class Run:
     """What a callback gets. Numbers that it puts in `metrics` are recorded with the line."""
 
-    def __init__(self, metrics: Record, run_dir: Path, callbacks: "Callbacks") -> None:
+    def __init__(self, metrics: Record, run_dir: Path, callbacks: Callbacks) -> None:
         self.metrics, self.run_dir, self._callbacks = metrics, run_dir, callbacks
 
     @property
@@ -125,7 +124,7 @@ class Callbacks:
         for line in lines:
             self._write(line)
 
-    def ask(self, request: Callable[[Steering], Answer]) -> Answer:
+    def ask[Answer](self, request: Callable[[Steering], Answer]) -> Answer:
         """For the callbacks' thread."""
         answer: Future[Answer] = Future()
 

@@ -38,7 +38,7 @@ class Origin(NamedTuple):
     source: Checkpoint | None  # of init_from
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> "Origin":
+    def of(cls, given: dict[str, Any]) -> Origin:
         source = (
             RunFolder.existing(given["init_from"]).latest_checkpoint() if given.get("init_from") else None
         )

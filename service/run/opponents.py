@@ -78,7 +78,7 @@ def _function(name: str) -> Callable[..., Any] | None:
     function = own_code.load(name, "opponents")
     try:
         wanted_arguments(function)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UsageError(
             f"opponents: {name} must be a function of the observation. It may also take "
             f"{', '.join(OPTIONAL_ARGUMENTS)}, by those names."

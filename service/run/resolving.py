@@ -2,6 +2,7 @@
 
 import math
 import os
+from annotationlib import Format, get_annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -212,7 +213,7 @@ def preset(config: Config, spec: Spec, has_steps: bool = True) -> dict[str, Any]
     for kind in algorithm.__mro__:
         if "presets" in vars(kind):
             break
-        for name in vars(vars(kind).get("Settings", object)).get("__annotations__", ()):
+        for name in get_annotations(vars(kind).get("Settings", object), format=Format.FORWARDREF):
             settings.pop(name.removesuffix("_"), None)
     task = Task(config.steps if has_steps else settings.get("steps", config.steps), spec)
     return {

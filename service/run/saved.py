@@ -33,7 +33,7 @@ def graphs(checkpoint: Checkpoint) -> list[dict[str, Graph]]:
     ]
 
 
-def rebuilt(checkpoint: Checkpoint) -> "Learners":
+def rebuilt(checkpoint: Checkpoint) -> Learners:
     trust.check(checked(Config, checkpoint.config), trust.NETWORK)
     config = resolving.restored(checkpoint.config, {"device": "cpu"})
     load_tensorflow(config)

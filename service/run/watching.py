@@ -1,20 +1,21 @@
 """Tells a slow worker from a hung one."""
 
 import time
-from typing import Generic
+from typing import Final
 
-from greenroom.placement.base import Held, Worker, WorkerDied
+from greenroom.placement.base import Worker, WorkerDied
 
 SECONDS_BETWEEN_CHECKS = 0.5
 # With no timeout given, a worker hangs after this many times its longest silence so far, within these bounds.
 HANG_FACTOR, SHORTEST_HANG_SECONDS, FIRST_HANG_SECONDS = 20, 60.0, 600.0
 
 
-class Watched(Generic[Held]):
+class Watched[Held]:
     """A worker that is asked for its health again and again, and never waited for."""
 
     def __init__(self, worker: Worker[Held]) -> None:
-        self.worker, self._has_answered = worker, False
+        self.worker: Final = worker
+        self._has_answered = False
         self._ask()
 
     @property

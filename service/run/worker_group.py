@@ -16,7 +16,7 @@ from greenroom.learner.checkpoints import Checkpoint
 from greenroom.learner.consensus import Peers
 from greenroom.learner.tally import Pace
 from greenroom.learner.trainer import Trainer
-from greenroom.placement.base import Answer, P, Placement, Worker, WorkerDied
+from greenroom.placement.base import Placement, Worker, WorkerDied
 from greenroom.rpc.gateway import Gateway
 from greenroom.run import workers
 from greenroom.run.evaluator import Evaluations, Evaluator
@@ -94,13 +94,13 @@ class WorkerGroup:
         if self._config.is_offline:
             self._learners[0].tell(Trainer.work_alone, self._learners[0].teller(Trainer.work_alone))
 
-    def ask(
+    def ask[**P, Answer](
         self, method: Callable[Concatenate[Trainer, P], Answer], *args: P.args, **kwargs: P.kwargs
     ) -> Answer:
         """The first learner's answer. Raises WorkerDied if it has died, or hangs."""
         return self.ask_learner(0, method, *args, **kwargs)
 
-    def ask_learner(
+    def ask_learner[**P, Answer](
         self, rank: int, method: Callable[Concatenate[Trainer, P], Answer], *args: P.args, **kwargs: P.kwargs
     ) -> Answer:
         return self._await(self._learners[rank], self._learners[rank].request(method, *args, **kwargs))
@@ -183,7 +183,7 @@ class WorkerGroup:
         slowest = self._pace.slowest_update
         return hang_seconds(self._config.learner_timeout, slowest, is_starting=not slowest)
 
-    def _await(self, worker: Worker[object], answer: Future[Answer]) -> Answer:
+    def _await[Answer](self, worker: Worker[object], answer: Future[Answer]) -> Answer:
         began, ending_since = time.monotonic(), math.inf
         while not concurrent.futures.wait([answer], 0.1).done:
             now = time.monotonic()

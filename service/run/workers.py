@@ -89,7 +89,7 @@ def trainer(job: Job, checkpoint: Checkpoint | None, rank: int = 0) -> Trainer:
     return Trainer(learners, intake.start(job.config, rank), sources, progress, exported, rank)
 
 
-def _source(job: Job, learner: "Learner", policy: int, starts: int) -> Source:
+def _source(job: Job, learner: Learner, policy: int, starts: int) -> Source:
     from greenroom.learner.sources.fresh import FreshRollouts
     from greenroom.learner.sources.logs import LoggedRollouts, Logs, Window
     from greenroom.learner.sources.replay import ReplayedRollouts
@@ -107,7 +107,7 @@ def _source(job: Job, learner: "Learner", policy: int, starts: int) -> Source:
     )
 
 
-def export_graphs(learners: "Learners") -> tuple[list[dict[str, Graph]], list[Example]]:
+def export_graphs(learners: Learners) -> tuple[list[dict[str, Graph]], list[Example]]:
     """Each policy's graphs, which find their weights in the vector of all."""
     exported = list(map(_exported, learners))
     graphs = [
@@ -117,7 +117,7 @@ def export_graphs(learners: "Learners") -> tuple[list[dict[str, Graph]], list[Ex
     return graphs, [example for _, example in exported]
 
 
-def _exported(learner: "Learner") -> tuple[dict[str, Graph], Example]:
+def _exported(learner: Learner) -> tuple[dict[str, Graph], Example]:
     """LiteRT converts some of the user's own layers that it then cannot run, so its graph is tried first."""
     from greenroom.learner.export.graphs import export_with_example
 

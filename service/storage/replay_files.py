@@ -92,7 +92,7 @@ class ReplayFiles:
         try:
             arrays = read_arrays(path)
             return self._tasks.index(task), Segment(first, arrays.pop("previous"), list(arrays.values()))
-        except (PermissionError, MemoryError):
+        except PermissionError, MemoryError:
             raise
         except Exception:  # Damage to an archive's headers shows as errors of many kinds.
             return None

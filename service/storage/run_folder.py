@@ -36,7 +36,7 @@ class RunFolder:
         self._token_file = self.path / "ray-token"
 
     @classmethod
-    def existing(cls, path: str | Path) -> "RunFolder":
+    def existing(cls, path: str | Path) -> RunFolder:
         """`path` may also be one of its checkpoints, which then stands for the latest."""
         file = Path(path).expanduser()
         folder = cls(file.absolute().parent.parent if file.suffix == ".npz" and file.is_file() else path)
@@ -47,7 +47,7 @@ class RunFolder:
         return folder
 
     @classmethod
-    def fresh(cls, config: Config) -> "RunFolder":
+    def fresh(cls, config: Config) -> RunFolder:
         """Makes a folder under runs/ that no other run has, even one that starts in the same second."""
         task = config.env or Path(config.dataset or "remote").name
         stem = re.sub(r"[^\w.-]+", "-", f"{task}-{config.algo}-{time.strftime('%Y%m%d-%H%M%S')}")

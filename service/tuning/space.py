@@ -27,7 +27,7 @@ class Dimension(NamedTuple):
     is_horizon: bool = False
 
     @classmethod
-    def among(cls, *choices: Any) -> "Dimension":
+    def among(cls, *choices: Any) -> Dimension:
         return cls(CategoricalDistribution(range(len(choices))), choices)
 
     def value(self, coordinate: Any) -> Any:

@@ -119,7 +119,7 @@ def test_frozen_weights_give_the_learners_outputs_after_each_load_and_at_any_bat
     frozen, example = runtime.start(rig.graph), rig.example
     assert isinstance(frozen, runtime.FrozenRuntime)
     frozen.load(rig.learner.vector)
-    assert not all(map(np.allclose, frozen(*example.inputs), example.outputs))
+    assert not all(map(np.allclose, frozen(*example.inputs), example.outputs, strict=True))
     frozen.load(example.vector)
     for rows in (3, 1, 2):
         outputs = frozen(*(array[:rows] for array in example.inputs))

@@ -173,7 +173,7 @@ def test_each_copy_learns_its_index_and_no_two_share_one(train):
     class Ported(envs.Tiny):
         taken, ever = set(), set()
 
-        def __init__(self, env_index):
+        def __init__(self, env_index: OnlyForTypeCheckers):  # noqa: F821
             assert env_index not in self.taken
             self.port = env_index
             self.taken.add(env_index), self.ever.add(env_index)

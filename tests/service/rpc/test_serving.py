@@ -46,7 +46,7 @@ def test_it_answers_as_the_live_policy_with_memory_and_masks(run_dir):
             memory = reply.memory
     for column in range(3):
         policy.reset()
-        expected = list(map(policy.act, observations[:, column], masks[:, column]))
+        expected = list(map(policy.act, observations[:, column], masks[:, column], strict=True))
         assert np.array(actions)[:, column].tolist() == expected
         np.testing.assert_allclose(decode(memory)[column], policy._memory[0], atol=1e-5)
 
