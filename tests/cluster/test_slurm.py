@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from cluster.hosts import REPOSITORY, require
 from running import wait_until
 
@@ -35,6 +36,7 @@ gymnasium.register("Pole-v0", "my_pole:Pole")
 """
 
 
+@pytest.mark.long
 def test_a_job_trains_on_two_nodes_and_saves_and_requeues_near_its_limit(hosts):
     require("slurmctld", "slurmd", "sbatch")
     head, worker, _ = hosts

@@ -147,6 +147,7 @@ def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, c
     assert head.token not in job.output()
 
 
+@pytest.mark.long
 def test_two_learners_and_aggregators_outlive_a_host_in_a_job_with_modules_of_its_own(hosts, cluster, ssh):
     head, first, second = hosts
     head.shell(f"ip link set {first.name} up && ip neigh flush all")

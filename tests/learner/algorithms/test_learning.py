@@ -100,6 +100,7 @@ def test_q_learning_finds_known_values_and_no_target_takes_an_illegal_action(tra
 
 
 @pytest.mark.parametrize("options", Q_OPTIONS[1:4], ids=str)
+@pytest.mark.long
 def test_each_option_of_dqn(train, options):
     assert score(train("envs:Matching-v0", **REPLAYING | options)) >= 3.9
 
@@ -113,6 +114,7 @@ def test_twin_critics(train, algo):
 @pytest.mark.parametrize(
     ("algo", "memory"), [("ppo", "lstm"), ("a2c", "gru"), ("retrace", "lstm"), ("dqn", "gru")]
 )
+@pytest.mark.long
 def test_a_task_that_needs_memory(train, algo, memory):
     settings = REPLAYING if algo in ("dqn", "retrace") else QUICK | {"steps": 20_000}
     result = train("envs:Recall-v0", algo=algo, memory=memory, memory_size=16, **settings)

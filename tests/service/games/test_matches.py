@@ -81,6 +81,7 @@ def test_runs_train_against_opponents_and_play_each_other(train, tmp_path, capsy
         greenroom.resolve_config(games.Hidden, opponents={"blue": first.run_dir})
 
 
+@pytest.mark.long
 def test_self_play_comes_near_the_equilibrium_where_best_responses_cycle(train):
     run = train("openspiel/kuhn_poker", self_play=True, steps=120_000)
     second = greenroom.load_policy(run.run_dir, agent="player_1")

@@ -86,6 +86,7 @@ def middling():
     return write(episodes, Box(-np.inf, np.inf, (1,)), Throttle.action_space)
 
 
+@pytest.mark.long
 def test_ppo_and_sac_keep_a_cloned_policy_while_their_critics_warm_up_and_then_improve_it(train, middling):
     clone = train(None, dataset=middling, algo="bc", steps=90_000, hidden=[32])
     score = greenroom.evaluate(clone.run_dir, env=Throttle, episodes=1)["return_mean"]

@@ -35,6 +35,7 @@ def test_no_other_file_uses_them():
     assert users == ["ray_internals.py"]
 
 
+@pytest.mark.long
 def test_mypy_sees_a_wrong_message():
     program = """
 from greenroom.learner.trainer import Trainer

@@ -55,6 +55,7 @@ def test_simulators_solve_cartpole_on_ray_though_one_is_killed(tmp_path, monkeyp
     assert not any(b"sesame" in content for content in written)
 
 
+@pytest.mark.long
 def test_a_remote_actor_solves_cartpole(tmp_path):
     with (
         training(tmp_path, *CARTPOLE, "--serial") as run,

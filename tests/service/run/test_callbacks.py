@@ -108,6 +108,7 @@ def test_a_slow_callback_does_not_stall_the_learner(train):
     assert train(Telling, callbacks=[callback], **SMALL).history[-1]["env_steps"] > 2500
 
 
+@pytest.mark.long
 def test_the_curriculum_opens_a_lock_that_the_same_budget_alone_does_not(train):
     example = runpy.run_path(EXAMPLES / "curriculum.py")
     for callbacks, expected in (([], 0), ([example["widen"]], 1)):
@@ -115,6 +116,7 @@ def test_the_curriculum_opens_a_lock_that_the_same_budget_alone_does_not(train):
         assert result.history[-1]["eval_return"] == expected
 
 
+@pytest.mark.long
 def test_on_ray_the_level_outlives_a_killed_actor_and_a_killed_run(tmp_path):
     shutil.copy(EXAMPLES / "curriculum.py", tmp_path)
     (tmp_path / "once.py").write_text("""

@@ -28,12 +28,14 @@ def run_example(name, folder):
     return result.stdout
 
 
+@pytest.mark.long
 def test_the_example_environment_trades_fuel_for_distance_in_two_runs_of_one_script(tmp_path):
     cheap, dear = map(float, re.findall(r"pushes with (\S+)", run_example("own_environment.py", tmp_path)))
     assert cheap > 0.6 and 0 < dear < cheap / 2
 
 
 @pytest.mark.parametrize(("name", "target"), [("own_network.py", 475), ("own_algorithm.py", 400)])
+@pytest.mark.long
 def test_the_other_examples_learn_cartpole(name, target, tmp_path):
     assert int(run_example(name, tmp_path).rpartition("Greedy return: ")[2]) >= target
     (run_dir,) = (tmp_path / "runs").iterdir()
@@ -80,6 +82,7 @@ class Special(keras.Layer):
         )
 
 
+@pytest.mark.long
 def test_an_encoder_that_litert_cannot_convert_trains_resumes_and_loads(train):
     run_dir = train("envs:Nested-v0", ignore_keys="note", encoder=Special, **QUICK).run_dir
     assert not RunFolder(run_dir).latest_checkpoint().graphs

@@ -46,6 +46,7 @@ def test_sigterm_in_the_middle_of_a_batch_ends_the_run_and_closes_the_simulators
     assert RunFolder(run.run_dir).latest_checkpoint()
 
 
+@pytest.mark.long
 def test_a_hung_learner_is_replaced_and_does_not_hold_up_ctrl_c(tmp_path):
     flags = ["--env", "CartPole-v1", "--steps", 1e9, "--no-dashboard", "--checkpoint-seconds", 1]
     with training(tmp_path, *flags, "--learner-timeout", 12) as run:

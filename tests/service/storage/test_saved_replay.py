@@ -85,6 +85,7 @@ def test_replay_goes_to_the_mirror_and_to_a_learner_on_ray(train, tmp_path):
     assert len(paths_in(tmp_path / "mirror/replay")) == 2
 
 
+@pytest.mark.long
 def test_a_resumed_sac_run_goes_on_with_no_dip(train):
     settings = {"algo": "sac", "hidden": [64, 64], "replay_start": 1000, "steps": 24_000, "replay_ratio": 32}
     run_dir = train("Pendulum-v1", stop_at_steps=18_000, **settings).run_dir

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from running import TESTS, Command
 
 import greenroom
@@ -91,6 +92,7 @@ def test_a_search_outlives_its_trials_faults_and_an_interruption_and_its_best_ca
         assert other.finish() == 2 and "holds a search with another seed" in other.output
 
 
+@pytest.mark.long
 def test_a_population_copies_weights_and_its_best_can_be_repeated(tmp_path, monkeypatch):
     (tmp_path / "search.py").write_text("""
 import envs, greenroom
@@ -111,6 +113,7 @@ greenroom.tune(envs.Matching, scheduler="pbt", trials=4, space=space, run_dir="s
     assert output.count("greenroom resume") == 2 and repeats(output, tmp_path, tmp_path / "search/best")
 
 
+@pytest.mark.long
 def test_train_fits_into_the_placement_group_of_a_users_own_trial(tmp_path):
     (tmp_path / "own.py").write_text("""
 import os, ray, greenroom
