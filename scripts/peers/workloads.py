@@ -12,6 +12,7 @@ class Peer(NamedTuple):
     venv: str
     packages: list[str]
     command: list[str]
+    python: str = sys.executable
 
 
 class Workload(NamedTuple):
@@ -35,7 +36,8 @@ BASELINES, RLLIB = (
 PEERS = {
     "SBX": Peer("baselines", BASELINES, ["stable_baselines.py", "sbx"]),
     "SB3": Peer("baselines", BASELINES, ["stable_baselines.py", "stable_baselines3"]),
-    "Sample Factory": Peer("sample-factory", [*COMMON, "sample-factory==2.1.1"], ["factory.py"]),
+    # It needs NumPy 1, which has no build for Python 3.14.
+    "Sample Factory": Peer("sample-factory", [*COMMON, "sample-factory==2.1.1"], ["factory.py"], "3.11"),
     "RLlib PPO": Peer("rllib", RLLIB, ["rllib.py", "ppo"]),
     "RLlib APPO": Peer("rllib", RLLIB, ["rllib.py", "appo"]),
 }
@@ -47,8 +49,9 @@ def python_of(peer: Peer, folder: Path) -> Path:
     """That of the peer's own virtual environment, which is made if it is missing."""
     python = folder.absolute() / peer.venv / "bin/python"
     if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
+        uv = (sys.executable, "-m", "uv", "--quiet", "--no-config")
+        subprocess.run([*uv, "venv", "--python", peer.python, python.parents[1]], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile", "--python", python, *peer.packages], check=True)
     return python
 
 
