@@ -19,10 +19,10 @@ def to_device(arrays: Iterable[Any], device: str) -> list[Any]:
         return list(map(tf.identity, tensors))
 
 
-def concatenate(arrays: Sequence[Any], axis: int) -> Any:
+def concatenate(arrays: Sequence[Any], axis: int, out: np.ndarray | None = None) -> Any:
     """What is on a device stays there."""
     if isinstance(arrays[0], np.ndarray):
-        return np.concatenate(arrays, axis)
+        return np.concatenate(arrays, axis, out=out)
     with tf.device(arrays[0].device):
         return tf.concat(arrays, axis)
 

@@ -17,6 +17,7 @@ from greenroom.core.messages import SampleRequest
 from greenroom.core.rollout import Fragment
 
 MOST_OVERSHOOT = 0.05  # of a run's steps; a last batch that would go further is cut short
+MESSAGES_IN_A_TURN = 4  # With aggregators, the sample requests of an async run go out in about so many.
 
 
 @dataclasses.dataclass
@@ -30,6 +31,7 @@ class Member:
 class Intake(abc.ABC):
     def __init__(self, config: Config, rank: int = 0) -> None:
         self._lag, self._lag_limit, self._learners = config.lag, config.lag_limit, config.learners
+        self._has_aggregators = config.has_aggregators
         self._fragments_in_batch = max(config.for_learner().actors, 1)
         self._generations = itertools.count(rank, config.learners)  # An actor may move to another learner.
         self._waiting: list[Fragment] = []
@@ -155,7 +157,8 @@ class Async(Intake):
     @property
     def _holds_back(self) -> bool:
         """A batch is left waiting only by a learner that is behind."""
-        return self._has_a_batch
+        fewest = len(self.members) // MESSAGES_IN_A_TURN if self._has_aggregators else 0
+        return self._has_a_batch or len(self._short_of_requests) < fewest
 
     def _is_stale(self, fragment: Fragment, version: int) -> bool:
         return version - fragment.version > self._lag_limit

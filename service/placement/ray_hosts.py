@@ -12,7 +12,7 @@ from typing import Any
 import ray
 
 from greenroom.core.errors import GreenroomError, RunError
-from greenroom.placement import shipping
+from greenroom.placement import packing, shipping
 from greenroom.placement.base import Role, Worker, WorkerDied
 
 
@@ -40,9 +40,11 @@ class Host:
             self._instance = build(*args, **kwargs)
 
     @ray.method(num_returns=0)  # Keeping track of a result is a quarter of a call's cost.
-    def tell(self, _method: str, *args: Any, **kwargs: Any) -> None:
+    def tell(self, packed: bytes, *apart: Any) -> None:
         if self._failure is None:
-            self.ask(_method, *args, **kwargs)
+            with self._noting_failure():
+                method, args, kwargs = packing.unpack(packed, apart)
+                self.ask(method, *args, **kwargs)
 
     def ask(self, _method: str, *args: Any, **kwargs: Any) -> Any:
         """Still answers after a failed message, so that a learner can hand over its last checkpoint."""
@@ -78,7 +80,7 @@ class RayWorker[Held](Worker[Held]):
         return RayWorker.__new__, (RayWorker,), {"name": self.name, "handle": self.handle}
 
     def _tell(self, method: str, /, *args: Any, **kwargs: Any) -> None:
-        self.handle.tell.remote(method, *args, **kwargs)
+        self.handle.tell.remote(*packing.pack((method, args, kwargs)))
 
     def _request(self, method: str, /, *args: Any, **kwargs: Any) -> Future[Any]:
         return self._answer(self.handle.ask.remote(method, *args, **kwargs))

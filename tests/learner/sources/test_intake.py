@@ -111,3 +111,14 @@ def test_an_async_learner_that_waits_for_its_peers_stops_asking():
     for actor in [0, 1, 2] * 20:
         world.deliver(actor)
     assert not any(world.inboxes) and world.intake.waiting_steps <= 3 + 2 * 3
+
+
+@given(st.lists(st.integers(0, 15), min_size=64, max_size=200))
+def test_with_aggregators_async_requests_go_out_together_and_the_run_never_stalls(picks):
+    world = World(16, "async", 4, aggregate=True)
+    for pick in picks:
+        asked = [actor for actor, inbox in enumerate(world.inboxes) if inbox]
+        before = list(map(len, world.inboxes))
+        world.deliver(asked[pick % len(asked)])
+        assert sum(map(len, world.inboxes)) - (sum(before) - 1) not in (1, 2, 3)
+    assert world.version >= 3
