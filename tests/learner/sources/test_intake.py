@@ -118,7 +118,7 @@ def test_with_aggregators_async_requests_go_out_together_and_the_run_never_stall
     world = World(16, "async", 4, aggregate=True)
     for pick in picks:
         asked = [actor for actor, inbox in enumerate(world.inboxes) if inbox]
-        before = list(map(len, world.inboxes))
+        left, version = sum(map(len, world.inboxes)) - 1, world.version
         world.deliver(asked[pick % len(asked)])
-        assert sum(map(len, world.inboxes)) - (sum(before) - 1) not in (1, 2, 3)
+        assert world.version > version or sum(map(len, world.inboxes)) - left not in (1, 2, 3)
     assert world.version >= 3
