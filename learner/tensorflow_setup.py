@@ -55,6 +55,8 @@ def importing() -> Iterator[None]:
 
 
 def learner_threads(spec: Spec, config: Config, batching: Batching) -> int:
-    """Sharing a small matrix product among threads costs more than it saves, and takes cores from actors."""
+    """Sharing a small matrix product among threads saves little, and takes cores from any actors."""
     largest_product = max(config.hidden, default=0) ** 2 * batching.steps(config) // batching.minibatches
-    return 0 if spec.has_images or largest_product > SMALL_PRODUCT else 1
+    if spec.has_images or largest_product > SMALL_PRODUCT:
+        return 0
+    return 2 if config.is_offline else 1

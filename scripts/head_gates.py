@@ -8,6 +8,12 @@ from measured_gates import Gate, Scores
 import greenroom
 
 DOOR_KEY = "--env envpool/MiniGrid-DoorKey-16x16-v0 --ignore-keys mission --steps 5e6"
+UNTIL_SOLVED = "--eval-steps 2e5 --eval-episodes 32 --callbacks head_gates:stop_when_solved"
+
+
+def stop_when_solved(run: greenroom.Run) -> None:
+    if run.metrics.get("eval_return", 0) >= 0.95:
+        run.stop()
 
 
 def greedy(folder: Path, best: bool = False) -> Scores:
@@ -33,7 +39,7 @@ GATES = {
     "HalfCheetah with a limit": speed_limit("HalfCheetah-v5", 3.2096, 2700),
     "Hopper with a limit": speed_limit("Hopper-v5", 0.7402, 1400),
     "DoorKey-16x16 with curiosity": Gate(
-        f"{DOOR_KEY} --curiosity --stop-at-return 0.95", greedy, {"return": ("at least", 0.9)}
+        f"{DOOR_KEY} --curiosity {UNTIL_SOLVED}", greedy, {"return": ("at least", 0.9)}
     ),
     "DoorKey-16x16 without": Gate(DOOR_KEY, greedy, {"return": None}),
     "LunarLander with curiosity": Gate(
