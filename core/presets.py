@@ -82,14 +82,15 @@ class ByTimeLimit(Default):
     """A discount that looks a third of the time limit ahead, within 50 to 333 steps, and else 100.
 
     A long horizon makes returns noisy, which costs more the more dimensions of an action share the credit.
-    A long run can afford more of that, and needs it to see a fall coming.
+    A long run, or one from a good start, can afford more of that, and needs it to see a fall coming.
     """
 
     def __call__(self, task: Task) -> float:
         if task.spec.agents and task.spec.time_limit:  # The other agents make returns noisier still.
             return round(1 - 1 / min(max(task.spec.time_limit / 2.5, 10), 100), 3)
         dimensions = max(task.spec.continuous_size, 1)
-        affordable = 200 if task.steps >= LONG_RUN and dimensions < 2 * MANY_DIMENSIONS else 100
+        is_patient = task.steps >= LONG_RUN or task.spec.follows_a_clone
+        affordable = 200 if is_patient and dimensions < 2 * MANY_DIMENSIONS else 100
         longest = min(max(500 / dimensions, affordable), 333)
         return round(1 - 1 / min(max((task.spec.time_limit or 300) / 3, 50), longest), 3)
 
@@ -173,7 +174,9 @@ TO_EQUILIBRIUM = (
 AFTER_A_CLONE = when(start="clone").use(
     squash_mean=True,
     warm_up_steps=BySteps(1e4, {1.5e5: 3e4}),
-    learning_rate=1e-4,
+    learning_rate=2e-4,
+    lambda_=0.98,  # A new critic has seen too few failures to foretell them.
+    magnet_rate=0.04,
     noise_correlation=0,
     entropy_cost=0,
 )

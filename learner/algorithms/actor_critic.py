@@ -10,7 +10,6 @@ from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.settings import (
     BOX_ACTION,
-    SELF_PLAY,
     CorrelatedNoise,
     Epochs,
     Fraction,
@@ -38,6 +37,7 @@ from greenroom.learner.deferred import (
 
 GROUP = "policy gradient"
 _ENTROPY = Needs("entropy_cost", lambda config, spec: config.entropy_cost)
+_MAGNET = Needs("self_play or warm_up_steps", lambda config, spec: config.self_play or config.warm_up_steps)
 
 
 class ActorCritic(Algorithm):
@@ -67,13 +67,13 @@ class ActorCritic(Algorithm):
             0.5,
             "The weight of the KL from the magnet, a slow copy of the policy.",
             group=GROUP,
-            needs=SELF_PLAY,
+            needs=_MAGNET,
         )
         magnet_rate: Fraction = setting(
             0.002,
             "How far each gradient step moves the magnet to the policy. It falls as the learning rate does.",
             group=GROUP,
-            needs=SELF_PLAY,
+            needs=_MAGNET,
             schedule="learning_rate_schedule",
         )
 
@@ -98,7 +98,7 @@ class ActorCritic(Algorithm):
         self.pixel_control = pixel_control.PixelControl(spec, self.torso.width, self.settings.pixel_control)
         layers = [self.torso, self.policy, self.value_torso, self.baselines, self.pixel_control]
         self.optimisers = {"network": Trained(layers)}
-        if config.self_play:
+        if _MAGNET.is_on(config, spec):
             self.has_target, self.target_rate_setting = True, "magnet_rate"
 
     @classmethod
@@ -185,7 +185,8 @@ class ActorCritic(Algorithm):
             "value": 0.5 * self.settings.value_scale * tf.square(errors),
             "entropy": -self.settings.entropy_cost * entropy,
         }
-        if self.config.self_play:  # The pull toward its own recent past damps the cycles of best responses.
+        # The pull toward its own recent past damps cycles of best responses, and lets a new critic keep up.
+        if _MAGNET.is_on(self.config, self.spec):
             with step.target_network():
                 magnet, _ = self._policy(self.preprocessor.inputs(rollout.states), rollout)
             terms["magnet"] = self.settings.magnet_cost * networks.over_time(policy.kl(magnet), rollout)

@@ -67,6 +67,7 @@ BY_TASK = (
     ),
     *TO_EQUILIBRIUM,
     AFTER_A_CLONE,
+    when(start="clone").use(magnet_rate=1e-3),  # It takes many more gradient steps.
 )
 # The defaults for Atari have not been shown to come within a tenth of it.
 PONG = when(env="ALE/Pong-v* Pong-v*").use(
