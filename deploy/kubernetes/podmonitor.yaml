@@ -20,4 +20,4 @@ spec:
       metricRelabelings:
         # Series of single processes would grow with the actors, and with every restart.
         - {action: drop, sourceLabels: [WorkerId, pid], regex: ".+;.*|.*;.+"}
-        - {action: drop, sourceLabels: [Name], regex: ".*[.]__init__"}
+        - {action: drop, sourceLabels: [Name, Component], regex: ".*[.]__init__.*"}

@@ -24,4 +24,4 @@ scrape_configs:
     metric_relabel_configs:
       # Series of single processes would grow with the actors, and with every restart.
       - {action: drop, source_labels: [WorkerId, pid], regex: ".+;.*|.*;.+"}
-      - {action: drop, source_labels: [Name], regex: ".*[.]__init__"}
+      - {action: drop, source_labels: [Name, Component], regex: ".*[.]__init__.*"}

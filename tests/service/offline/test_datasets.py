@@ -130,7 +130,7 @@ def test_a_dataset_streams_through_flat_memory_and_all_of_it_is_seen():
         episodes = (
             episode(np.full((51, 500), number, np.float32), np.zeros(50, int)) for number in range(count)
         )
-        name = write(episodes, space, name=f"wide-v{count}")
+        name = write(episodes, space, name=f"wide-v{count}", data_format="arrow")  # h5py 3.15 itself leaks.
         job = jobs.new({"dataset": name, "algo": "bc", "dataset_megabytes": 1, "hidden": [4]})
         learner, dataset, seen = Learner(job.spec, job.config), Dataset(name), set()
         tracemalloc.start()
