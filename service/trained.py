@@ -11,9 +11,10 @@ import numpy as np
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.evaluation import Evaluation
 from greenroom.actors.inference.policy import Policy
-from greenroom.core.config import RANDOM, Config, checked
+from greenroom.core.config import Config, checked
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.games import matched, spec_from_json
+from greenroom.core.setting_types import RANDOM
 from greenroom.core.spec import Spec
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.run import jobs, lineage, saved

@@ -8,9 +8,9 @@ from typing import Any
 from greenroom.actors.play.players import OPTIONAL_ARGUMENTS, wanted_arguments
 from greenroom.actors.play.seating import Opponent, Trained
 from greenroom.core import own_code
-from greenroom.core.config import RANDOM
 from greenroom.core.errors import UsageError
 from greenroom.core.games import GameSpec, matched, spec_from_json
+from greenroom.core.setting_types import RANDOM
 from greenroom.core.spec import Spec
 from greenroom.learner.checkpoints import Checkpoint
 from greenroom.run import saved

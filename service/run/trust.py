@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenroom.core import keywords, own_code
-from greenroom.core.config import Config, is_function
+from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
+from greenroom.core.setting_types import is_function
 from greenroom.learner import checkpoints, tensorflow_setup
 
 ENVIRONMENT, NETWORK = ("env", "wrappers"), ("algo", "encoder")

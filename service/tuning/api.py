@@ -12,8 +12,9 @@ from pydantic import Field
 
 from greenroom import api, trained
 from greenroom.core import yaml_files
-from greenroom.core.config import RANDOM, checked
+from greenroom.core.config import checked
 from greenroom.core.errors import RunError, UsageError, missing_extra
+from greenroom.core.setting_types import RANDOM
 from greenroom.core.settings import Count, Group
 from greenroom.job import Job
 from greenroom.run import clock, jobs, resolving, trust
