@@ -295,8 +295,11 @@ class Common(Group):
         "optimiser", 3e-4, "Adam's step size at the start.", schedule="learning_rate_schedule"
     )
     learning_rate_schedule: Schedule = _setting("optimiser", "linear", "How it falls to 0 over --steps.")
-    precision: Literal["float32", "bfloat16"] = _setting(
-        "optimiser", "float32", "What the update's encoder and dense layers compute in, if that is faster."
+    precision: Literal["auto", "float32", "bfloat16"] = _setting(
+        "optimiser",
+        "auto",
+        "What the update's encoder and dense layers compute in, if that is faster. "
+        "auto is bfloat16 for PPO on Atari.",
     )
     max_gradient_norm: Positive = _setting("optimiser", 0.5, "Gradients are clipped to this norm.")
 

@@ -36,6 +36,13 @@ def suits_xla(spec: Spec, device: str) -> bool:
     )
 
 
+def precision(spec: Spec, config: Config, device: str) -> str:
+    """Only PPO's own network on Atari has been shown to score as well in bfloat16."""
+    scores_hold = config.algo == "ppo" and spec.stack_padding and not config.encoder
+    is_wanted = config.precision == "bfloat16" or (config.precision == "auto" and scores_hold)
+    return "bfloat16" if is_wanted and gains_from_bfloat16(spec, device) else "float32"
+
+
 def gains_from_bfloat16(spec: Spec, device: str) -> bool:
     """Without instructions for it, it is many times slower. On a CPU only large convolutions gain."""
     if device.startswith("CPU"):

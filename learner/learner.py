@@ -33,12 +33,14 @@ class Learner:
     def __init__(self, spec: Spec, config: Config, code_is_fixed: bool = False) -> None:
         """The user's own code may change between runs, so its program is reused only if `code_is_fixed`."""
         self.spec, self.device = spec, devices.choose(config)
-        self.precision = config.precision if devices.gains_from_bfloat16(spec, self.device) else "float32"
+        self.precision = devices.precision(spec, config, self.device)
         self._watched = watched = WatchedConfig.of(config)
         # Acting is always in float32. A twin with the same layout computes the update in a lower precision.
         self.algorithm = _build(spec, watched.model_copy(update={"precision": "float32"}), config.seed)
         self.layout, self.batching = Layout(self.algorithm), self.algorithm.batching(config)
-        twin = self.algorithm if self.precision == "float32" else _build(spec, watched, config.seed)
+        twin = self.algorithm
+        if self.precision != "float32":
+            twin = _build(spec, watched.model_copy(update={"precision": self.precision}), config.seed)
         self._update = Update(twin, Layout(twin))
         with tf.device(self.device):
             self._state = tf.nest.map_structure(tf.Variable, self._update.initial_state())
@@ -85,8 +87,11 @@ class Learner:
         return (self._watched._read | self.program.constants.keys()) - {"learning_rate"}
 
     def describe_device(self) -> str:
-        is_declined = self.precision != self.config.precision
-        return devices.describe(self.device) + " (in float32, which is faster there)" * is_declined
+        notes = {
+            ("bfloat16", "float32"): " (in float32, which is faster there)",
+            ("auto", "bfloat16"): " (in bfloat16)",
+        }
+        return devices.describe(self.device) + notes.get((self.config.precision, self.precision), "")
 
     def stage(self, rollout: Rollout) -> Rollout:
         """Copies the large arrays to the device, unless curiosity has yet to read them."""

@@ -11,12 +11,13 @@ from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner.encoders import Encoder, Inputs
+from greenroom.learner.layers.products import Dense
 
 CELLS = {"lstm": keras.layers.LSTMCell, "gru": keras.layers.GRUCell}
 
 
 def dense(inputs: int, outputs: int, activation: str | None = None, gain: float = 2**0.5) -> keras.Layer:
-    layer = keras.layers.Dense(outputs, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
+    layer = Dense(outputs, activation, kernel_initializer=keras.initializers.Orthogonal(gain))
     layer.build((None, inputs))
     return layer
 
@@ -113,7 +114,7 @@ def _normalised(features: tf.Tensor) -> tf.Tensor:
 def _computing_in(precision: str) -> Iterator[None]:
     """Layers made inside compute in this type, and keep their weights in float32."""
     before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32" if precision == "float32" else f"mixed_{precision}")
+    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
     try:
         yield
     finally:

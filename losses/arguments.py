@@ -158,6 +158,14 @@ def tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def compiling_for_a_cpu() -> bool:
+    return tracing_for_xla() and _cpu_only()
+
+
+def _cpu_only() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+
+
 def _has_free_rank(pattern: str) -> bool:
     return "*" in pattern or "~" in pattern
 

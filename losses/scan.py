@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from greenroom.losses.arguments import tracing_for_xla
+from greenroom.losses.arguments import compiling_for_a_cpu
 from greenroom.losses.base_ops import best_effort_shape
 from greenroom.losses.masking import shift
 
@@ -30,13 +30,9 @@ def backward_scan(sequence: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
     length = sequence.shape[0]
     if length is not None and length <= 1:
         return sequence
-    if length is None or (tracing_for_xla() and _cpu_only()):
+    if length is None or compiling_for_a_cpu():
         return _loop(sequence, tf.broadcast_to(decay, tf.shape(sequence)))
     return _blocked(sequence, decay, length)
-
-
-def _cpu_only() -> bool:
-    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
 
 @tf.custom_gradient

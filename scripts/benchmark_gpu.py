@@ -95,7 +95,7 @@ def save(folder: Path, names: list[str]) -> None:
         with mock.patch("greenroom.learner.devices.gains_from_bfloat16", return_value=True):
             learner, update, arguments = product_update(CASES[name])
         count = len(learner.variables)
-        with mock.patch("greenroom.losses.scan._cpu_only", return_value=False):
+        with mock.patch("greenroom.losses.arguments._cpu_only", return_value=False):
             stablehlo.save(update, arguments[:count], arguments[count:], folder / name)
             if name in LARGE:
                 continue

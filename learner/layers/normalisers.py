@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from greenroom import losses
 from greenroom.core.spaces import UNBOUNDED
+from greenroom.learner.layers.products import product
 
 LARGEST_STANDARD_SCORE = 10.0
 VALUE_HORIZON = 30.0  # Updates that the statistics of returns remember; returns grow as the policy learns.
@@ -121,7 +122,7 @@ class ValueHeads(keras.Layer):
         return self.returns.estimate.scale(VALUE_FLOOR)
 
     def values(self, features: tf.Tensor) -> tf.Tensor:
-        standardised = tf.matmul(features, self.kernel.value) + self.bias.value
+        standardised = product(features, self.kernel.value) + self.bias.value
         return standardised * self.scale + self.returns.mean.value
 
     def rescale(self, returns: tf.Tensor, weights: tf.Tensor) -> None:

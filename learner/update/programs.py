@@ -4,6 +4,7 @@ TensorFlow never frees an XLA program, so each run of a sweep would otherwise ad
 """
 
 import collections
+import contextlib
 import ctypes
 import dataclasses
 import platform
@@ -13,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from greenroom.core.messages import Example, Graph
-from greenroom.learner.update import contract
+from greenroom.learner.update import compile_cache, contract
 
 
 @dataclasses.dataclass
@@ -38,7 +39,8 @@ class Program:
         update = tf.function(run, jit_compile=use_xla, autograph=False).get_concrete_function(*state, *first)
         contract.check_pure(update, state)
         try:
-            result = update(*state, *first)
+            with compile_cache.offering(update) if use_xla else contextlib.nullcontext():
+                result = update(*state, *first)
         except tf.errors.InvalidArgumentError as error:
             if not use_xla or "unsupported operations" not in error.message:
                 raise

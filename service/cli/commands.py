@@ -23,6 +23,7 @@ from greenroom.cli.flags import BEST_HELP, add_settings, hint
 from greenroom.core import own_code, yaml_files
 from greenroom.core.config import Config, canonical, checked
 from greenroom.core.errors import GreenroomError, UsageError
+from greenroom.learner import tensorflow_setup
 from greenroom.learner.algorithms import registry
 from greenroom.monitoring.comparison import comparison_table
 from greenroom.run import clock, resolving, trust
@@ -41,6 +42,8 @@ class Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        tensorflow_setup.own_the_process()
     words = list(sys.argv[1:] if arguments is None else arguments)
     # Within a run folder, which may be a stranger's, only a module that the user has named is looked for.
     if not trust.is_inside_a_run(Path.cwd()) or any(":" in word for word in words):

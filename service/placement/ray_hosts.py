@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from greenroom.core.errors import GreenroomError, RunError
+from greenroom.learner import tensorflow_setup
 from greenroom.placement import packing, shipping
 from greenroom.placement.base import Role, Worker, WorkerDied
 
@@ -23,6 +24,7 @@ class Host:
         os.environ.update(environment)
         sys.path += [path for path in import_paths if path not in sys.path]
         shipping.unpack()
+        tensorflow_setup.own_the_process()
         self._name = name
         self._instance: Any = None
         self._failure: GreenroomError | None = None

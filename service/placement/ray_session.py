@@ -19,7 +19,7 @@ import psutil
 import ray
 
 from greenroom.core.errors import UsageError
-from greenroom.placement import ray_internals, reaper, surroundings
+from greenroom.placement import dashboard, ray_internals, reaper, surroundings
 from greenroom.placement.shipping import Shipment
 
 SECONDS_TO_CONNECT = 10.0
@@ -49,15 +49,19 @@ def private_ray(cpus: int, has_dashboard: bool) -> Iterator[Login]:
         }
         not_rays = _descendants()
         try:
-            with variables(environment), ray_internals.switched_off("ENABLE_RAY_CLUSTER", UV_RUN):
-                context = ray.init(
-                    "local",
-                    num_cpus=cpus,
-                    include_dashboard=has_dashboard,
-                    logging_level=logging.ERROR,
-                )
-            with reaper.watching(_descendants() - not_rays, home):
-                yield _address(context), _token()
+            with (
+                variables(environment),
+                ray_internals.switched_off("ENABLE_RAY_CLUSTER", UV_RUN),
+                ray_internals.without_head_services(),
+            ):
+                ray.init("local", num_cpus=cpus, include_dashboard=has_dashboard, logging_level=logging.ERROR)
+                environment = dict(os.environ)
+            started = _descendants() - not_rays
+            with reaper.watching(home) as watch, contextlib.ExitStack() as stack:
+                for process in started:
+                    watch(process.pid)
+                door = dashboard.on_demand(ray_internals.dashboard_command(), environment, watch)
+                yield stack.enter_context(door) if has_dashboard else None, _token()
         finally:
             ray.shutdown(wait_for_processes=True)
 
@@ -81,7 +85,7 @@ def cluster(address: str) -> Iterator[Login]:
         ray.shutdown()
         raise UsageError(f"Cannot join Ray at {address}: {error.__cause__ or error}") from None
     try:
-        yield _address(context), None
+        yield f"http://{context.dashboard_url}" if context.dashboard_url else None, None
     finally:
         ray.shutdown()
 
@@ -100,10 +104,6 @@ def variables(environment: dict[str, str]) -> Iterator[None]:
 
 def _descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
-
-
-def _address(context: Any) -> str | None:
-    return f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
 @functools.cache

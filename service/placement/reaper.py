@@ -7,30 +7,30 @@ import contextlib
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import psutil
 
 
 @contextlib.contextmanager
-def watching(processes: Iterable[psutil.Process], folder: str) -> Iterator[None]:
-    """If this process dies within the block, the processes are killed and the folder is removed."""
-    command = [sys.executable, "-P", __file__, folder, *(str(process.pid) for process in processes)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
+def watching(folder: str) -> Iterator[Callable[[int], None]]:
+    """Yields a taker of process ids. If this process dies in the block, they and the folder go too."""
+    command = [sys.executable, "-P", __file__, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as reaper:
         try:
-            yield
+            yield lambda pid: print(pid, file=reaper.stdin, flush=True)
         finally:
             reaper.kill()
 
 
-def _reap(folder: str, *pids: str) -> None:
+def _reap(folder: str) -> None:
     processes = []
-    for pid in pids:
+    for pid in sys.stdin:  # It ends when the driver's end of the pipe closes.
         with contextlib.suppress(psutil.NoSuchProcess):
             processes.append(psutil.Process(int(pid)))  # It remembers the start time, so a reused id is safe.
-    sys.stdin.read()  # Returns when the driver's end of the pipe closes.
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
+            processes += process.children()
             process.kill()
     shutil.rmtree(folder, ignore_errors=True)
 

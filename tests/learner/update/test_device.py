@@ -84,7 +84,7 @@ def test_a_convolution_by_blocks_is_the_plain_one(dtype, tolerance, is_planar):
 
 def test_xla_knows_the_length_of_every_forward_loop(monkeypatch):
     """Or a GPU would return to the host for each turn. TensorFlow hides that of a loop's gradient."""
-    monkeypatch.setattr("greenroom.losses.scan._cpu_only", lambda: False)
+    monkeypatch.setattr("greenroom.losses.arguments._cpu_only", lambda: False)
     rig = Rig("CartPole-v1", memory="lstm", epochs=3, minibatches=2)
     arguments, run = rig.learner.traceable(rig.collect().rollout, 0, 0, None)
     compiled = tf.function(run, jit_compile=True, autograph=False).experimental_get_compiler_ir
