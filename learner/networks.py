@@ -1,8 +1,9 @@
 """The trunk that every algorithm's networks are built on."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import keras
 import tensorflow as tf
@@ -11,7 +12,7 @@ from greenroom.core.config import Config
 from greenroom.core.rollout import Rollout
 from greenroom.core.spec import Spec
 from greenroom.learner.encoders import Encoder, Inputs
-from greenroom.learner.layers.products import Dense
+from greenroom.learner.layers.products import Dense, side_by_side
 
 CELLS = {"lstm": keras.layers.LSTMCell, "gru": keras.layers.GRUCell}
 
@@ -77,10 +78,14 @@ class Torso(keras.Layer):
 
     def present(self, inputs: Inputs, extra: tf.Tensor | None = None) -> tf.Tensor:
         """The features of the observation alone, or of it and the `extra_inputs`."""
+        return self.through(self.hidden, self.encoded(inputs, extra))
+
+    def encoded(self, inputs: Inputs, extra: tf.Tensor | None) -> tf.Tensor:
         features = self.encoder.features(inputs)
-        if extra is not None:
-            features = tf.concat([features, tf.cast(extra, features.dtype)], -1)
-        for layer in self.hidden:
+        return features if extra is None else tf.concat([features, tf.cast(extra, features.dtype)], -1)
+
+    def through(self, layers: Iterable[Callable[[tf.Tensor], tf.Tensor]], features: tf.Tensor) -> tf.Tensor:
+        for layer in layers:
             features = layer(features)
             features = self._activation(_normalised(features) if self._layer_norm else features)
         return tf.cast(features, tf.float32)
@@ -103,6 +108,17 @@ class Critic(keras.Layer):
 
     def values(self, inputs: Inputs, actions: tf.Tensor | None = None) -> tf.Tensor:
         return self.head(self.torso.present(inputs, actions))
+
+
+def values_of_each(critics: Sequence[Critic], inputs: Inputs, actions: tf.Tensor) -> list[tf.Tensor]:
+    """Of critics that have one shape, and are computed together."""
+    torsos = [critic.torso for critic in critics]
+    layers = [
+        functools.partial(side_by_side, same)
+        for same in zip(*(torso.hidden for torso in torsos), strict=True)
+    ]
+    features = torsos[0].through(layers, tf.stack([torso.encoded(inputs, actions) for torso in torsos]))
+    return [critic.head(own) for critic, own in zip(critics, tf.unstack(features), strict=True)]
 
 
 def _normalised(features: tf.Tensor) -> tf.Tensor:

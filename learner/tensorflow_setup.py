@@ -80,9 +80,10 @@ def _unimportable(packages: Sequence[str]) -> Iterator[None]:
             del sys.modules[name]
 
 
-def learner_threads(spec: Spec, config: Config, batching: Batching) -> int:
+def learner_threads(spec: Spec, config: Config, batching: Batching, has_critic: bool) -> int:
     """Sharing a small matrix product among threads saves little, and takes cores from any actors."""
     largest_product = max(config.hidden, default=0) ** 2 * batching.steps(config) // batching.minibatches
     if spec.has_images or largest_product > SMALL_PRODUCT:
         return 0
-    return 2 if config.is_offline else 1
+    has_twin_products = has_critic and config.replay_size
+    return 2 if config.is_offline or has_twin_products else 1

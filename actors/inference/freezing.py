@@ -7,6 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from greenroom.core.quiet import native_logs_hidden
+
 
 class Freezer:
     """Splits a graph in two. What depends on the weights alone is run once, and written into the rest."""
@@ -32,7 +34,8 @@ class Freezer:
         arguments, results = [index for index in graph.inputs if index not in weights], graph.outputs
         graph.operators, graph.inputs, graph.outputs = once, self._weights, self._constants
         self._deriving = Interpreter(model_content=bytes(_packed(model)), num_threads=1)
-        self._deriving.allocate_tensors()
+        with native_logs_hidden():
+            self._deriving.allocate_tensors()
 
         graph.operators, graph.inputs, graph.outputs = each_call, arguments, results
         for index in self._constants:

@@ -74,4 +74,5 @@ class IQL(BC):
         return Loss(terms, {name: value * step.value_unit for name, value in statistics.items()})
 
     def _q_values(self, inputs: encoders.Inputs, actions: tf.Tensor, rollout: Rollout) -> list[tf.Tensor]:
-        return [networks.over_time(critic.values(inputs, actions)[:, 0], rollout) for critic in self.critics]
+        each = networks.values_of_each(self.critics, inputs, actions)
+        return [networks.over_time(values[:, 0], rollout) for values in each]

@@ -133,7 +133,7 @@ class TwinCritics(Algorithm):
         return self.head(self.torso.present(inputs))
 
     def values(self, inputs: encoders.Inputs, actions: tf.Tensor) -> list[tf.Tensor]:
-        return [critic.values(inputs, actions) for critic in self.critics]
+        return networks.values_of_each(self.critics, inputs, actions)
 
     def lower_values(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
         """Those [N, H] of the critic whose weighted sum of them is lower."""

@@ -1,6 +1,6 @@
-"""The matrix product of a dense layer, with a gradient that suits XLA on a CPU."""
+"""The matrix products of dense layers, in the forms that XLA runs quickest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
@@ -11,25 +11,35 @@ from greenroom.losses.arguments import compiling_for_a_cpu
 
 class Dense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        if not compiling_for_a_cpu():
+        if inputs.shape.rank != 2 or not compiling_for_a_cpu():
             return super().call(inputs)
         return self.activation(product(inputs, self.kernel.value) + self.bias.value)
 
 
+def side_by_side(layers: Sequence[Dense], inputs: tf.Tensor) -> tf.Tensor:
+    """K linear layers of one shape on inputs [K, N, size], as one product, which threads can share."""
+    kernels, biases = (
+        tf.cast(tf.stack([getattr(layer, part).value for layer in layers]), inputs.dtype)
+        for part in ("kernel", "bias")
+    )
+    return product(inputs, kernels) + biases[:, None]
+
+
 def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    is_plain = inputs.shape.rank != 2 or not compiling_for_a_cpu()
-    return tf.matmul(inputs, kernel) if is_plain else _product(inputs, kernel)
+    """Of two matrices, or of two stacks of them."""
+    return _on_a_cpu(inputs, kernel) if compiling_for_a_cpu() else tf.matmul(inputs, kernel)
 
 
 @tf.custom_gradient
-def _product(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
-    """XLA's quickest kernels take no transposed left operand, so the narrower one is transposed apart."""
+def _on_a_cpu(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
+    """There XLA's quickest kernels take no transposed left operand, so the narrower is transposed apart."""
+    transposed = tf.linalg.matrix_transpose
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        if kernel.shape[0] <= kernel.shape[1]:
-            of_kernel = tf.matmul(_apart(tf.transpose(inputs)), upstream)
+        if kernel.shape[-2] <= kernel.shape[-1]:
+            of_kernel = tf.matmul(_apart(transposed(inputs)), upstream)
         else:
-            of_kernel = tf.transpose(_apart(tf.matmul(_apart(tf.transpose(upstream)), inputs)))
+            of_kernel = transposed(_apart(tf.matmul(_apart(transposed(upstream)), inputs)))
         return tf.matmul(upstream, kernel, transpose_b=True), of_kernel
 
     return tf.matmul(inputs, kernel), gradient

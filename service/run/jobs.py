@@ -199,9 +199,9 @@ def _checked(job: Job) -> Job:
         job = job._replace(dataset=str(dataset.path))
     if config.replay_size and not config.address:  # On a cluster, only the learner knows its memory.
         ReplayBuffer(job.spec, config)
-    batching = algorithms.find(config.algo).batching
+    algorithm = algorithms.find(config.algo)
     threads = [
-        tensorflow_setup.learner_threads(*part, batching(part[1]))
+        tensorflow_setup.learner_threads(*part, algorithm.batching(part[1]), algorithm.has_critic)
         for part in by_policy(job.spec, config.for_learner())
     ]
     job = job._replace(learner_threads=min(threads), opponents=opponents.load(job.spec, config.opponents))
