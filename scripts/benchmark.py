@@ -25,7 +25,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import psutil
 from peers.measuring import MOST_SECONDS_TO_SOLVE, SOLVED_RETURN, WARM_UP_SECONDS, megabytes, read_result
-from peers.workloads import HEADLINE, PEERS, WORKLOADS, Peer, Workload, python_of
+from peers.workloads import AGAIN, HEADLINE, PEERS, WORKLOADS, Peer, Workload, python_of
 
 from greenroom.cli.flags import flag
 
@@ -54,14 +54,21 @@ def greenroom_rate(flags: list[Any], seconds: float) -> tuple[float, float]:
 
 
 def greenroom_result(workload: Workload, variant: str, seed: int, seconds: float) -> tuple[float, float]:
-    flags = ["--seed", seed, *shlex.split(variant)]
+    flags: list[Any] = ["--seed", seed]
     for name, value in workload.settings.items():
-        flags += [flag(name), *(value if isinstance(value, list) else [value])]
+        if isinstance(value, bool):
+            flags.append(flag(name if value else f"no_{name}"))
+        else:
+            flags += [flag(name), *(value if isinstance(value, list) else [value])]
     if not workload.is_race:
-        return greenroom_rate(flags, seconds)
-    with tempfile.TemporaryDirectory() as folder, training(folder, *flags) as run:
-        run.process.wait()
-        last = run.history()[-1]
+        return greenroom_rate([*flags, *shlex.split(variant)], seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {"XDG_CACHE_HOME": f"{folder}/cache"}  # So the first start is a cold one.
+        for attempt in range(1 + (AGAIN in variant)):
+            own = shlex.split(variant.replace(AGAIN, ""))
+            with training(f"{folder}/{attempt}", *flags, *own, environment=cache) as run:
+                run.process.wait()
+                last = run.history()[-1]
     return last["time_s"] if last["return_mean"] >= SOLVED_RETURN else math.inf, math.nan
 
 
@@ -125,7 +132,10 @@ def rows(name: str, own: Figures, peers: Figures, columns: list[str]) -> list[li
     form, unit, power = (".1f", "seconds", -1) if workload.is_race else (",.0f", "steps/s", 1)
     table = []
     for variant, figure in own.items():
-        label = f"{name} with `{variant}`" if variant else f"{name} {workload.title}, {unit}"
+        label = f"{name} {workload.title}, {unit}"
+        if variant:
+            flags = variant.replace(AGAIN, "")
+            label = name + f" with `{flags}`" * bool(flags) + AGAIN * (AGAIN in variant)
         cells = {
             peer: ("" if variant else f"{other:{form}} ") + f"({(figure / other) ** power:.2f}×)"
             if other < math.inf

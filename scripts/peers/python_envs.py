@@ -34,6 +34,21 @@ def nested() -> gymnasium.Env:
     )
 
 
+class Camera(gymnasium.Env):
+    """Pictures that cost nothing to draw, and two continuous controls."""
+
+    observation_space, action_space = spaces.Box(0, 255, (64, 64, 3), np.uint8), spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        super().reset(seed=seed)
+        self._picture, self._time = self.np_random.integers(256, size=(64, 64, 3), dtype=np.uint8), 0
+        return self._picture, {}
+
+    def step(self, action: np.ndarray) -> tuple:
+        self._time += 1
+        return np.roll(self._picture, self._time), float(action[0]), False, self._time == 100, {}
+
+
 def idle(run: object) -> None:
     """A callback that does nothing, to time having one."""
 

@@ -114,6 +114,8 @@ def sized_as(library: Any, workload: dict[str, Any]) -> Any:
     } | network
     if workload["algo"] == "ddpg":  # Greenroom's has twin critics, and so has TD3.
         return library.TD3(policy, envs, policy_delay=1, **options)
+    if workload["algo"] == "sac":
+        return library.SAC(policy, envs, **options)
     return library.DQN(policy, envs, **options)
 
 
