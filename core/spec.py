@@ -212,19 +212,22 @@ class Spec:
             raise UsageError(f"The {role} space {own} does not fit {whose}, {others}.")
 
     def flatten_observations(
-        self, observations: Sequence[Any], terminated: np.ndarray | bool = False
+        self, observations: Any, terminated: np.ndarray | bool = False, are_stacked: bool = False
     ) -> Arrays:
-        """One array [B, ...] for each given leaf, from B observations."""
+        """One array [B, ...] for each given leaf, from B observations, or from one nest of their stacks."""
         arrays = []
         for leaf in self.given:
             try:
-                values = (
-                    [leaf.pick(nest) for nest in observations]
-                    if leaf.path or self.has_sequences
-                    else observations
-                )
+                if are_stacked:
+                    values: Any = leaf.pick_batch(observations)
+                elif leaf.path or self.has_sequences:
+                    values = [leaf.pick(nest) for nest in observations]
+                else:
+                    values = observations
                 array = np.array(
-                    [np.ravel(value) for value in values] if _is_ragged(leaf, values) else values
+                    [np.ravel(value) for value in values]
+                    if not are_stacked and _is_ragged(leaf, values)
+                    else values
                 )
                 array = array if array.dtype.kind in "biuf" else array.astype(float)
             except UsageError:

@@ -33,12 +33,13 @@ class Torso(keras.Layer):
         extra_inputs: int = 0,
         layer_norm: bool = False,
         is_critic: bool = False,
+        encoder: Encoder | None = None,
     ) -> None:
-        """Only a critic sees the critic_keys, and the whole game."""
+        """Only a critic sees the critic_keys, and the whole game. It may share another's `encoder`."""
         super().__init__()
         self._activation, self._layer_norm = keras.activations.get(config.activation), layer_norm
         with _computing_in(config.precision):
-            self.encoder = Encoder(spec, config, is_critic)
+            self.encoder = encoder or Encoder(spec, config, is_critic)
             widths = [self.encoder.size + extra_inputs, *config.hidden]
             self.hidden = [dense(*sizes) for sizes in itertools.pairwise(widths)]
         self.width = widths[-1]
@@ -78,11 +79,7 @@ class Torso(keras.Layer):
 
     def present(self, inputs: Inputs, extra: tf.Tensor | None = None) -> tf.Tensor:
         """The features of the observation alone, or of it and the `extra_inputs`."""
-        return self.through(self.hidden, self.encoded(inputs, extra))
-
-    def encoded(self, inputs: Inputs, extra: tf.Tensor | None) -> tf.Tensor:
-        features = self.encoder.features(inputs)
-        return features if extra is None else tf.concat([features, tf.cast(extra, features.dtype)], -1)
+        return self.through(self.hidden, _beside(self.encoder.features(inputs), extra))
 
     def through(self, layers: Iterable[Callable[[tf.Tensor], tf.Tensor]], features: tf.Tensor) -> tf.Tensor:
         for layer in layers:
@@ -100,10 +97,16 @@ class Critic(keras.Layer):
     """Values [N, heads] of observations, or of them and actions."""
 
     def __init__(
-        self, spec: Spec, config: Config, action_size: int, layer_norm: bool, heads: int = 1
+        self,
+        spec: Spec,
+        config: Config,
+        action_size: int,
+        layer_norm: bool,
+        heads: int = 1,
+        encoder: Encoder | None = None,
     ) -> None:
         super().__init__()
-        self.torso = Torso(spec, config, action_size, layer_norm, is_critic=True)
+        self.torso = Torso(spec, config, action_size, layer_norm, is_critic=True, encoder=encoder)
         self.head = dense(self.torso.width, heads, gain=0.1)
 
     def values(self, inputs: Inputs, actions: tf.Tensor | None = None) -> tf.Tensor:
@@ -117,8 +120,13 @@ def values_of_each(critics: Sequence[Critic], inputs: Inputs, actions: tf.Tensor
         functools.partial(side_by_side, same)
         for same in zip(*(torso.hidden for torso in torsos), strict=True)
     ]
-    features = torsos[0].through(layers, tf.stack([torso.encoded(inputs, actions) for torso in torsos]))
+    encoded = functools.cache(lambda encoder: _beside(encoder.features(inputs), actions))
+    features = torsos[0].through(layers, tf.stack([encoded(torso.encoder) for torso in torsos]))
     return [critic.head(own) for critic, own in zip(critics, tf.unstack(features), strict=True)]
+
+
+def _beside(features: tf.Tensor, extra: tf.Tensor | None) -> tf.Tensor:
+    return features if extra is None else tf.concat([features, tf.cast(extra, features.dtype)], -1)
 
 
 def _normalised(features: tf.Tensor) -> tf.Tensor:

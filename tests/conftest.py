@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from greenroom.learner import tensorflow_setup
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -15,11 +17,14 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 os.environ.setdefault("RAY_worker_niceness", "0")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+with tensorflow_setup.importing():  # So that a test which imports TensorFlow gets it as a run has it.
+    pass
 
 
 @pytest.fixture(autouse=True, scope="session")
 def private_state(tmp_path_factory):
-    """Keeps what the tests' runs name out of the user's own notes."""
+    """Keeps what the tests' runs name and compile out of the user's own folders."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

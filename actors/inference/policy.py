@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -110,47 +110,42 @@ class Policy:
         )
 
     def _read(self, observation: Any, action_mask: Any, needs_action: bool = True) -> Seen:
-        spec, whole, each = self.spec, self._trained_on, self._each(observation)
-        observations = [observation] if each is None else each
-        count = len(observations)
+        spec, whole, form = self.spec, self._trained_on, self._form(observation)
+        observations = [observation] if form == "one" else observation
+        given = (spec if needs_action else whole).flatten_observations(observations, False, form == "stacked")
+        if len(counts := {len(state) for state in given}) > 1:
+            raise UsageError(f"The parts of the observation hold batches of {sorted(counts)}.")
+        (count,) = counts
         seats = np.full(count, self._seat, np.int32)
-        if needs_action:
-            states = tuple(whole.completed(spec.flatten_observations(observations), seats, seats))
-        else:
-            states = (*whole.flatten_observations(observations), *[seats] * (whole.seats > 1))
+        states = (
+            tuple(whole.completed(given, seats, seats))
+            if needs_action
+            else (*given, *[seats] * (whole.seats > 1))
+        )
         if not all(np.isfinite(state).all() for state in states):
             raise UsageError("The observation holds NaN or infinity.")
         legal = np.ones((count, spec.mask_size), bool)
         if action_mask is not None:
-            legal &= masks.flatten(spec, action_mask, () if each is None else (count,))
-        for row, one in enumerate(observations if spec.mask_leaves else ()):
-            legal[row] &= masks.within(spec, one)
+            legal &= masks.flatten(spec, action_mask, () if form == "one" else (count,))
+        if spec.mask_leaves and form == "stacked":
+            legal &= masks.within(spec, observations, (count,))
+        elif spec.mask_leaves:
+            legal &= [masks.within(spec, one) for one in observations]
         if (
             needs_action
             and (action_mask is not None or spec.mask_leaves)
             and spec.without_choice(legal).any()
         ):
             raise UsageError("The action_mask allows no action.")
-        return Seen(states, legal, each is not None)
+        return Seen(states, legal, form != "one")
 
-    def _each(self, observation: Any) -> list[Any] | None:
-        """The observations of a batch, which is a list of them or has a leading axis. None if it is one."""
+    def _form(self, observation: Any) -> Literal["one", "listed", "stacked"]:
+        """A batch is a list of observations, or has a leading axis in each of its parts."""
         leaves = self.spec.observations
         with contextlib.suppress(LookupError, TypeError, ValueError):
             extra_axes = {np.ndim(leaf.pick(observation)) - len(leaf.shape) for leaf in leaves}
             if max(extra_axes) <= 0 or (isinstance(observation, Mapping | tuple) and extra_axes != {1}):
-                return None
-            if leaves[0].path and not isinstance(observation, list):
-                return [_row(observation, row) for row in range(len(leaves[0].pick(observation)))]
-        return (
-            list(observation)
-            if isinstance(observation, list | tuple | np.ndarray) and len(observation)
-            else None
-        )
-
-
-def _row(nest: Any, row: int) -> Any:
-    if isinstance(nest, Mapping):
-        return {key: _row(part, row) for key, part in nest.items()}
-    is_nest = isinstance(nest, tuple) and not isinstance(nest[0], str)
-    return tuple(_row(part, row) for part in nest) if is_nest else nest[row]
+                return "one"
+            if not isinstance(observation, list) and len(leaves[0].pick(observation)):
+                return "stacked"
+        return "listed" if isinstance(observation, list | tuple | np.ndarray) and len(observation) else "one"

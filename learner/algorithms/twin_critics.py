@@ -40,6 +40,9 @@ class TwinCritics(Algorithm):
         layer_norm: bool = setting(
             False, "Normalise the critics' dense layers.", group="critics", shapes_network=True
         )
+        share_encoder: bool = setting(
+            False, "The two critics have one encoder.", group="critics", shapes_network=True
+        )
 
     actions = BOUNDED_BOX
     takes_memory = False
@@ -53,6 +56,7 @@ class TwinCritics(Algorithm):
         always.use(
             learning_rate_schedule="late", noise_correlation=ByDimensions(0.9, {MANY_DIMENSIONS: 0.0})
         ),
+        when(observations="images atari").use(share_encoder=True),
     ]
     outputs_per_dimension = 1
 
@@ -62,7 +66,9 @@ class TwinCritics(Algorithm):
         width, size = self.torso.width, spec.continuous_size
         self.head = networks.dense(width, self.outputs_per_dimension * size, gain=0.01)
         layer_norm, heads = self.settings.layer_norm, 1 + self.heads.extra
-        self.critics = [networks.Critic(spec, config, size, layer_norm, heads) for _ in range(2)]
+        first = networks.Critic(spec, config, size, layer_norm, heads)
+        shared = first.torso.encoder if self.settings.share_encoder else None
+        self.critics = [first, networks.Critic(spec, config, size, layer_norm, heads, shared)]
         self.optimisers = {"policy": Trained([self.torso, self.head]), "critics": Trained(self.critics)}
 
     @classmethod
@@ -127,7 +133,10 @@ class TwinCritics(Algorithm):
         )
 
     def inputs(self, rollout: Rollout, times: slice) -> encoders.Inputs:
-        return self.preprocessor.inputs([states[times] for states in rollout.states])
+        rows = list(range(rollout.states[0].shape[0]))[times]  # A slice with a stride copies byte by byte.
+        return self.preprocessor.inputs(
+            [tf.gather(states, rows) if times.step else states[times] for states in rollout.states]
+        )
 
     def outputs(self, inputs: encoders.Inputs) -> tf.Tensor:
         return self.head(self.torso.present(inputs))

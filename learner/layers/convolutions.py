@@ -28,12 +28,14 @@ class Convolution(keras.layers.Conv2D):
             planes = tf.reshape(
                 tf.transpose(inputs, [0, 3, 1, 2]), [-1, channels, rows, stride, columns, stride]
             )
-            blocks = tf.reshape(
-                tf.transpose(planes, [0, 2, 4, 1, 3, 5]), [inputs.shape[0], rows, columns, -1]
+            blocks, kernel = (
+                tf.transpose(planes, [0, 2, 4, 1, 3, 5]),
+                tf.transpose(kernel, [0, 2, 4, 1, 3, 5]),
             )
-            kernel = tf.transpose(kernel, [0, 2, 4, 1, 3, 5])
-        else:
-            blocks, kernel = tf.nn.space_to_depth(inputs, stride), tf.transpose(kernel, [0, 2, 1, 3, 4, 5])
+        else:  # As space_to_depth, which takes several times as long.
+            strips = tf.reshape(inputs, [-1, stride, columns, stride * channels])
+            blocks, kernel = tf.transpose(strips, [0, 2, 1, 3]), tf.transpose(kernel, [0, 2, 1, 3, 4, 5])
+        blocks = tf.reshape(blocks, [inputs.shape[0], rows, columns, -1])
         return tf.nn.conv2d(blocks, tf.reshape(kernel, [*kernel.shape[:2], -1, filters]), 1, "VALID")
 
 

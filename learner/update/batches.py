@@ -18,8 +18,13 @@ def unpack(rollout: Rollout, spec: Spec, reward_limit: tf.Tensor | float = math.
     acted_in = tf.pad(valid, [[0, 1], [0, 0]])
     bootstrapped_from = tf.pad(valid & (rollout.discounts > 0), [[1, 0], [0, 0]])
     needed = acted_in | bootstrapped_from
-    fillers = [leaf.start if leaf.is_categorical else 0 for leaf in spec.observations]
-    states = [_kept(needed, state, filler) for state, filler in zip(rollout.states, fillers, strict=True)]
+    states = [
+        # Any bytes are a harmless picture, and pictures are large.
+        state
+        if state.dtype == tf.uint8 and leaf.image_axes
+        else _kept(needed, state, leaf.start if leaf.is_categorical else 0)
+        for state, leaf in zip(rollout.states, spec.observations, strict=True)
+    ]
     for frames in rollout.frames:
         width = frames.shape[1]
         rows = states[0] * width + tf.range(width)[:, None]

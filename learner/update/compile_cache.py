@@ -22,6 +22,10 @@ IN_MEMORY = "ram://greenroom"
 FLAGS = f"--tf_xla_persistent_cache_directory={IN_MEMORY} --tf_xla_persistent_cache_device_types=CPU"
 
 
+class Refused(Exception):
+    """XLA could not load what was kept, as when another kind of CPU shares the folder. It is gone now."""
+
+
 @contextlib.contextmanager
 def offering(function: tf.types.experimental.ConcreteFunction) -> Iterator[None]:
     """Around the call that compiles it. XLA takes what is offered only if its own input is equal."""
@@ -39,6 +43,12 @@ def offering(function: tf.types.experimental.ConcreteFunction) -> Iterator[None]
             with contextlib.suppress(OSError):
                 _write(archive, {name: tf.io.read_file(f"{IN_MEMORY}/{name}").numpy() for name in new})
                 _trim(archive.parent)
+    except tf.errors.OpError:
+        if not (archive and offered):
+            raise
+        with contextlib.suppress(OSError):
+            archive.unlink()
+        raise Refused from None
     finally:
         for name in memory.listdir(IN_MEMORY):
             memory.remove(f"{IN_MEMORY}/{name}")

@@ -41,6 +41,8 @@ class Program:
         try:
             with compile_cache.offering(update) if use_xla else contextlib.nullcontext():
                 result = update(*state, *first)
+        except compile_cache.Refused:
+            return self.compile(run, state, first, use_xla)
         except tf.errors.InvalidArgumentError as error:
             if not use_xla or "unsupported operations" not in error.message:
                 raise

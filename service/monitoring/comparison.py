@@ -101,16 +101,14 @@ def groups(run_dirs: Iterable[str | Path]) -> list[Group]:
         for folder in _runs_in(Path(run_dir).expanduser())
     }
     configs = [_settings(folder) for folder in folders.values()]
+    alike = collections.defaultdict(list)
+    for config in configs:
+        alike[config.get("env"), config.get("algo")].append(config)
+    varying = {kind: _varying(some) for kind, some in alike.items()}
     found: dict[str, Group] = {}
     for folder, config in zip(folders.values(), configs, strict=True):
-        alike = [
-            other for other in configs if all(other.get(name) == config.get(name) for name in ("env", "algo"))
-        ]
-        differences = {
-            name: value
-            for name, value in config.items()
-            if any(other.get(name, None if "." in name else value) != value for other in alike)
-        }
+        names = varying[config.get("env"), config.get("algo")]
+        differences = {name: value for name, value in config.items() if name in names}
         words = [
             config.get("algo"),
             config.get("env"),
@@ -119,6 +117,16 @@ def groups(run_dirs: Iterable[str | Path]) -> list[Group]:
         label = " ".join(map(str, filter(None, words)))
         found.setdefault(label, Group(label, differences, [])).folders.append(folder)
     return list(found.values())
+
+
+def _varying(configs: Sequence[dict[str, Any]]) -> set[str]:
+    """A keyword that is missing is a difference. A missing setting is only from an older release."""
+    values = {name: value for config in configs for name, value in config.items()}
+    return {
+        name
+        for name, value in values.items()
+        if any(config.get(name, None if "." in name else value) != value for config in configs)
+    }
 
 
 def _runs_in(path: Path) -> list[RunFolder]:
@@ -139,8 +147,5 @@ def _settings(folder: RunFolder) -> dict[str, Any]:
 
 
 def _last_values(folder: RunFolder) -> dict[str, Any]:
-    last = folder.metrics.last()
-    if "eval_return" not in last:
-        scored = collections.deque((record for record in folder.metrics if "eval_return" in record), maxlen=1)
-        last = (scored[0] if scored else {}) | last
+    last = folder.metrics.last("eval_return") | folder.metrics.last()
     return {"run_seconds": last.get("time_s")} | last

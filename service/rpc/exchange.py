@@ -68,7 +68,8 @@ class Exchange:
     def _bytes(self, spec: Spec) -> int:
         steps = self.config.unroll_length
         column = blank(spec, steps, 1, Heads(self.config, spec).count, self.graph.memory_size)
-        return sum(array.nbytes for array in tree.flatten(column)) + 8 * steps * len(spec.components)
+        rewards_and_noise = 8 * len(spec.components) + 4 * (spec.mask_size + spec.continuous_size)
+        return sum(array.nbytes for array in tree.flatten(column)) + steps * rewards_and_noise
 
 
 class Sender:

@@ -39,10 +39,10 @@ class Simulators(Service):
                 if stream.time == 0:  # A wait anywhere else would age the steps already taken.
                     await exchange.room()
                     epsilon = spread_epsilon(exchange.weights.epsilon, sender.places, config)
-                noise = draw_noise(self._spec, (stream.width,), self._random)
-                process.correlate(noise[None], exchange.weights.noise_correlation)
+                    noise = draw_noise(self._spec, (config.unroll_length, stream.width), self._random)
+                    process.correlate(noise, exchange.weights.noise_correlation)
                 decision = await self._batcher.decide(
-                    *stream.states, stream.memory, stream.masks, noise, epsilon
+                    *stream.states, stream.memory, stream.masks, noise[stream.time], epsilon
                 )
                 if stream.time == 0:
                     sender.version = decision.version

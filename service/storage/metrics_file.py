@@ -33,12 +33,15 @@ class MetricsFile:
         except OSError as error:
             raise UsageError(f"Cannot read {self.path}: {error.strerror}.") from None
 
-    def last(self) -> Record:
-        """Empty if there is none."""
+    def last(self, holding: str = "env_steps") -> Record:
+        """The last record with that metric, or an empty one."""
+        name = f'"{holding}"'.encode()
         with self.open() as file:
             for end in range(file.seek(0, os.SEEK_END), 0, -BLOCK_BYTES):
-                if records := list(_records(file, max(end - 2 * BLOCK_BYTES, 0), end)):
-                    return records[-1]
+                block = file.read(end - file.seek(max(end - 2 * BLOCK_BYTES, 0)))
+                for line in reversed(_lines(block) if name in block else ()):
+                    if name in line and (record := _parse(line)) and holding in record:
+                        return record
         return {}
 
     def append(self, record: Record) -> None:
@@ -78,10 +81,14 @@ def _records(file: BinaryIO, start: int, end: int) -> Iterator[Record]:
     rest = b""
     file.seek(start)
     while block := file.read(min(BLOCK_BYTES, end - file.tell())):
-        # A power cut leaves NULs in place of lines, line ends included.
-        *lines, rest = (rest[-BLOCK_BYTES:] + block).replace(b"\0", b"\n").split(b"\n")
+        *lines, rest = _lines(rest[-BLOCK_BYTES:] + block)
         yield from filter(None, map(_parse, filter(None, lines)))
     yield from filter(None, [_parse(rest)])
+
+
+def _lines(block: bytes) -> list[bytes]:
+    """A power cut leaves NULs in place of lines, line ends included."""
+    return block.replace(b"\0", b"\n").split(b"\n")
 
 
 def _parse(line: bytes) -> Record | None:

@@ -47,6 +47,23 @@ def test_a_cpu_gains_from_bfloat16_only_for_pictures(monkeypatch, shape, has_ins
     assert devices.gains_from_bfloat16(spec, "CPU") == gains
 
 
+@pytest.mark.parametrize(
+    ("padding", "settings", "expected"),
+    [
+        ("zeros", {}, "bfloat16"),
+        ("zeros", {"precision": "float32"}, "float32"),
+        ("zeros", {"algo": "dqn"}, "float32"),
+        ("zeros", {"encoder": "mine:Encoder"}, "float32"),
+        (None, {}, "float32"),
+    ],
+)
+def test_by_default_bfloat16_is_for_ppo_on_atari_where_it_is_faster(monkeypatch, padding, settings, expected):
+    spec = Spec(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2), stack_padding=padding)
+    for has_instructions, precision in ((True, expected), (False, "float32")):
+        monkeypatch.setitem(devices.__cpu_features__, "AVX512BF16", has_instructions)
+        assert devices.precision(spec, Config(**settings), "CPU") == precision
+
+
 def test_where_bfloat16_is_slower_the_update_is_in_float32_and_the_run_says_so():
     rigs = [Rig("CartPole-v1", precision=one, epochs=1, minibatches=1) for one in ("float32", "bfloat16")]
     rollout = rigs[0].collect().rollout
