@@ -26,6 +26,7 @@ PONG = {
     "unroll_length": UNROLL,
     "epochs": EPOCHS,
     "minibatches": MINIBATCHES,
+    "precision": "float32",
 }
 LARGE = ("pong-bfloat16", "pong-float32")
 CASES: dict[str, dict[str, Any]] = {

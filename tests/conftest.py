@@ -24,7 +24,10 @@ with tensorflow_setup.importing():  # So that a test which imports TensorFlow ge
 @pytest.fixture(autouse=True, scope="session")
 def private_state(tmp_path_factory):
     """Keeps what the tests' runs name and compile out of the user's own folders."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()  # Parallel workers share what they compile.
+    os.environ["XDG_CACHE_HOME"] = str(
+        (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    )
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

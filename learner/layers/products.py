@@ -47,4 +47,4 @@ def _on_a_cpu(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable
 
 def _apart(tensor: tf.Tensor) -> tf.Tensor:
     """Keeps the compiler from merging its operation with the next."""
-    return xla_optimization_barrier([tensor])[0]
+    return tf.grad_pass_through(lambda given: xla_optimization_barrier([given])[0])(tensor)

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import platform
+import threading
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from greenroom.learner.deferred import tf
 MOST_BYTES = 200e6
 IN_MEMORY = "ram://greenroom"
 FLAGS = f"--tf_xla_persistent_cache_directory={IN_MEMORY} --tf_xla_persistent_cache_device_types=CPU"
+_one_at_a_time = threading.Lock()
 
 
 class Refused(Exception):
@@ -32,26 +34,30 @@ def offering(function: tf.types.experimental.ConcreteFunction) -> Iterator[None]
     folder, memory = _private_folder(), tf.io.gfile
     archive = folder and folder / f"{_key(function)}.zip"
     offered = _read(archive) if archive else {}
-    memory.makedirs(IN_MEMORY)
-    for name, program in offered.items():
-        tf.io.write_file(f"{IN_MEMORY}/{name}", program)
-    others = set(memory.listdir(IN_MEMORY))
-    try:
-        yield
-        new = {*memory.listdir(IN_MEMORY)} - others
-        if archive and new:
+    with _one_at_a_time:
+        memory.makedirs(IN_MEMORY)
+        for name, program in offered.items():
+            tf.io.write_file(f"{IN_MEMORY}/{name}", program)
+        others = _programs()
+        try:
+            yield
+            if archive and (new := _programs() - others):
+                with contextlib.suppress(OSError):
+                    _write(archive, {name: tf.io.read_file(f"{IN_MEMORY}/{name}").numpy() for name in new})
+                    _trim(archive.parent)
+        except tf.errors.OpError:
+            if not (archive and offered):
+                raise
             with contextlib.suppress(OSError):
-                _write(archive, {name: tf.io.read_file(f"{IN_MEMORY}/{name}").numpy() for name in new})
-                _trim(archive.parent)
-    except tf.errors.OpError:
-        if not (archive and offered):
-            raise
-        with contextlib.suppress(OSError):
-            archive.unlink()
-        raise Refused from None
-    finally:
-        for name in memory.listdir(IN_MEMORY):
-            memory.remove(f"{IN_MEMORY}/{name}")
+                archive.unlink()
+            raise Refused from None
+        finally:
+            for name in _programs():
+                memory.remove(f"{IN_MEMORY}/{name}")
+
+
+def _programs() -> set[str]:
+    return {name for name in tf.io.gfile.listdir(IN_MEMORY) if name.endswith(".pb")}
 
 
 def _private_folder() -> Path | None:

@@ -165,4 +165,4 @@ WORKLOADS = {
         ),
     ),
 }
-HEADLINE = [name for name in WORKLOADS if name.startswith("W")]
+HEADLINE = [name for name in WORKLOADS if name.startswith("W")] + ["X3", "X7", "X8"]

@@ -61,6 +61,7 @@ def test_ppo_records_the_log_probability_that_the_learner_computes():
         ("ppo", "InvertedPendulum-v5", 0.98, 0),
     ],
 )
+@pytest.mark.long
 def test_noise_lasts_only_where_the_episodes_get_nowhere(algo, env, first, last, tmp_path, monkeypatch):
     collect, correlations = Actor.collect, []
 

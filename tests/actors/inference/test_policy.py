@@ -94,6 +94,7 @@ class Crowd(envs.Tiny):
 
 
 @pytest.mark.parametrize("stack", [False, True])
+@pytest.mark.long
 def test_a_sequence_of_entities_is_learned_from_in_any_order_up_to_its_length(train, tmp_path, stack):
     sizes = QUICK | {"steps": 25_000, "learning_rate": 0.003}
     result = train(Crowd, env_kwargs={"stack": stack}, max_sequence_length=6, **sizes)

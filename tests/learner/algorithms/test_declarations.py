@@ -69,6 +69,7 @@ def test_the_example_learns_and_its_temperature_holds_the_entropy(train):
         train("Pendulum-v1", algo=sarsa)
 
 
+@pytest.mark.long
 def test_an_own_setting_is_a_flag_and_a_key_also_on_resume(tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
     (tmp_path / "run.yaml").write_text("algo: boltzmann_sarsa:Sarsa\nentropy_share: 0.25\nenv: CartPole-v1")

@@ -38,6 +38,7 @@ def test_a_limit_that_never_binds_gives_the_unconstrained_result(train):
     assert [greenroom.evaluate(run.run_dir, episodes=1)["return_mean"] for run in (free, limited)] == [60, 60]
 
 
+@pytest.mark.long
 def test_sac_meets_the_tighter_of_two_limits(train):
     limits = {"heat": 10, "wear": 15}
     run = train(Throttle, algo="sac", cost_limits=limits, steps=30_000, hidden=[32, 32], replay_ratio=32)

@@ -66,6 +66,7 @@ def test_relabelled_rewards_of_envpools_fetch_are_those_that_it_gives():
     assert (sample.rollout.rewards == 0).mean() > 0.1
 
 
+@pytest.mark.long
 def test_dqn_learns_to_reach_goals_that_chance_does_not(train):
     settings = {"steps": 25_000, "epsilon_steps": 5000, "replay_ratio": 48, "env_kwargs": {"size": 12}}
     run = train(Bits, algo="dqn", **settings)

@@ -35,6 +35,7 @@ def test_the_rating_is_elos_and_the_pool_keeps_the_newest():
     assert league.metrics()["win_rate"] == {"pool": 0.5} and league.metrics()["loss_rate"] == {"pool": 0}
 
 
+@pytest.mark.long
 def test_the_example_learns_its_game_by_self_play_and_resumes_with_its_pool(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     example = runpy.run_path(Path(__file__).parents[3] / "examples/own_game.py", run_name="__main__")

@@ -74,6 +74,7 @@ def test_critic_keys_reach_the_values_and_not_the_policy(train, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac"])
+@pytest.mark.long
 def test_independent_learners_each_have_their_replay_and_get_it_back(train, algo):
     sizes = {"replay_start": 300, "replay_ratio": 32, "hidden": [32], "learning_rate": 3e-3}
     run = train("games:Hidden", env_kwargs={"continuous": algo == "sac"}, algo=algo, steps=2500, **sizes)
@@ -82,6 +83,7 @@ def test_independent_learners_each_have_their_replay_and_get_it_back(train, algo
     assert last["replay_steps"] == 3 * last["env_steps"]
 
 
+@pytest.mark.long
 def test_a_seed_gives_the_same_weights_on_ray_and_serial(train, tmp_path):
     settings = {
         "self_play": True,

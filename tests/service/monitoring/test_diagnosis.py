@@ -26,6 +26,7 @@ def said(evidence=FLAT, lines=(), settings=None, **record):
         ("envs:Reaching-v0", {"steps": 9000, "algo": "sac", "replay_start": 500, "replay_ratio": 16}),
     ],
 )
+@pytest.mark.long
 def test_a_healthy_run_says_nothing(train, capsys, env, settings):
     train(env, **settings)
     *_, finished, limit, following = capsys.readouterr().out.splitlines()

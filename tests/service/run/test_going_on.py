@@ -60,6 +60,7 @@ def test_a_resume_keeps_the_other_keywords_and_only_a_changed_task_loses_its_sco
     assert greenroom.resume(run_dir, steps=6000, reward_weights=[0.5, -1]).history[-1]["return_best"] == 0
 
 
+@pytest.mark.long
 def test_the_best_policy_outlives_a_collapse_and_can_start_another_run(train):
     run_dir = train("envs:Matching-v0", **QUICK | {"steps": 12_000}).run_dir
     greenroom.resume(run_dir, steps=20_000, learning_rate=30, learning_rate_schedule="constant", clip=100)

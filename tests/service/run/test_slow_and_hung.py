@@ -22,6 +22,7 @@ def lines(path):
 
 
 @pytest.mark.parametrize("placement", [["--serial"], ["--actors", 2, "--actor-timeout", 4]])
+@pytest.mark.long
 def test_a_slow_simulator_shows_its_steps_keeps_to_a_small_budget_and_closes_in_peace(tmp_path, placement):
     with slow(
         tmp_path, "--steps", 60, "--num-envs", 2, *placement, step=0.2, closing=4 * (len(placement) > 1)
@@ -64,6 +65,7 @@ def test_a_hung_learner_is_replaced_and_does_not_hold_up_ctrl_c(tmp_path):
         assert not run.family()
 
 
+@pytest.mark.long
 def test_an_endless_episode_in_an_evaluation_does_not_freeze_a_serial_run(train, capsys):
     class Endless(envs.Tiny):
         def __init__(self, env_index):

@@ -111,6 +111,7 @@ def test_shares_that_do_not_divide_are_refused(given, complaint):
         jobs.new({"env": "CartPole-v1", "serial": True} | given)
 
 
+@pytest.mark.long
 def test_a_run_outlives_an_aggregator_and_a_second_learner_and_no_counter_falls(tmp_path):
     def learns_again(**restarts):
         expected = {"actor": 0, "server": 0, "aggregator": 0, "learner": 0} | restarts

@@ -209,6 +209,7 @@ def test_a_write_to_a_folder_is_whole_or_absent_also_during_a_takeover(tmp_path)
     assert new.read("config.yaml") == b"first" and not list(tmp_path.glob(".*"))
 
 
+@pytest.mark.long
 def test_a_new_pod_takes_over_from_a_live_one_which_stops(tmp_path):
     mirror = tmp_path / "mirror"
     job = ("--env", "CartPole-v1", "--serial", "--steps", 1e9, "--checkpoint-seconds", 0.3)

@@ -49,6 +49,7 @@ def repeats(output, cwd, best):
     )
 
 
+@pytest.mark.long
 def test_a_search_outlives_its_trials_faults_and_an_interruption_and_its_best_can_be_repeated(tmp_path):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     (tmp_path / "space.yaml").write_text(
