@@ -1,6 +1,6 @@
 """Runs the workloads on Greenroom and on its peers in one go, and prints the table for docs/speed.md.
 
-Greenroom runs as users get it: from the command line, on a private Ray, with its dashboard, metrics and
+Greenroom runs as users get it: from the command line, on a private Ray, with its metrics and
 checkpoints on. Each peer has a virtual environment of its own under --peers, which is made if it is missing.
 Only real transitions that were trained on count, over a steady stretch after a warm-up.
 """
