@@ -148,16 +148,18 @@ def rows(name: str, own: Figures, peers: Figures, columns: list[str]) -> list[li
 
 def draw(results: dict[str, tuple[Figures, Figures]], path: Path) -> None:
     count = -(-len(results) // 3)
-    figure, grid = plt.subplots(count, 3, figsize=(11, 2.1 * count), squeeze=False, layout="constrained")
+    figure, grid = plt.subplots(count, 3, figsize=(12, 2.1 * count), squeeze=False, layout="constrained")
     for axes, (name, (own, peers)) in zip(grid.flat, results.items(), strict=False):
         workload = WORKLOADS[name]
         shown = {"Greenroom": own[""]} | {peer: value for peer, value in peers.items() if value < math.inf}
         bars = axes.barh(list(shown), shown.values(), color=["#2e8b57"] + ["#b0b0b0"] * len(peers))
         axes.bar_label(bars, fmt="{:.1f}" if workload.is_race else "{:,.0f}", padding=3)
         unit = "seconds, less is better" if workload.is_race else "steps/s"
-        axes.set(xticks=[], xlim=(0, 1.3 * max(shown.values())), ylim=(len(PEERS) - 0.4, -0.6))
-        axes.set_title(f"{workload.title} ({unit})", loc="left", fontsize=10)
+        axes.set(xticks=[], xlim=(0, 1.3 * max(shown.values())), ylim=(len(PEERS) + 0.6, -0.6))
+        axes.set_title(f"{workload.title}\n{unit}", loc="left", fontsize=10)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
+    for unused in grid.flat[len(results) :]:
+        unused.remove()
     figure.savefig(path, dpi=110)
 
 
