@@ -4,6 +4,7 @@ import pickle
 import envs
 import numpy as np
 import pytest
+import tree
 from gymnasium import spaces
 
 import greenroom
@@ -37,6 +38,9 @@ def test_a_nested_batch_is_a_list_or_a_nest_of_arrays(train):
     each = [envs.Nested().reset(seed=seed)[0] for seed in range(8)]
     expected = [policy.act(one) for one in each]
     assert policy.act(batch).tolist() == policy.act(each).tolist() == expected and len(set(expected)) > 1
+    first = policy.spec.observations[0].path[0]
+    with pytest.raises(greenroom.UsageError, match=r"batches of \[3, 8\]"):
+        policy.act(batch | {first: tree.map_structure(lambda part: part[:3], batch[first])})
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])

@@ -111,6 +111,20 @@ def test_twin_critics(train, algo):
     assert score(train("envs:Reaching-v0", algo=algo, **settings | {"learning_rate": 0.005})) >= 3.7
 
 
+class SteeredLamps(envs.Lamps):
+    action_space = envs.spaces.Box(-1, 1, (1,))
+
+    def earn(self, action):
+        return super().earn(int(action[0] > 0))
+
+
+def test_sac_learns_from_images_with_one_encoder_for_both_critics(train):
+    sizes = {"steps": 3000, "hidden": [32], "replay_start": 500, "replay_ratio": 8, "batch_size": 32}
+    result = train(SteeredLamps, algo="sac", discount=0.5, **sizes)
+    assert "share_encoder: true" in (result.run_dir / "config.yaml").read_text()
+    assert greenroom.evaluate(result.run_dir, env=SteeredLamps, episodes=50)["return_mean"] >= 3.9
+
+
 @pytest.mark.parametrize(
     ("algo", "memory"), [("ppo", "lstm"), ("a2c", "gru"), ("retrace", "lstm"), ("dqn", "gru")]
 )
