@@ -104,7 +104,9 @@ class Common(Group):
         "monitoring", None, "A folder that Prometheus's file_sd watches."
     )
     quiet: bool = _setting("monitoring", False, "Print only faults.")
-    dashboard: bool = _setting("monitoring", True, "Start the dashboard of a private Ray.")
+    dashboard: bool = _setting(
+        "monitoring", True, "Serve the dashboard of a private Ray, from its first visit on."
+    )
 
     eval_seconds: NonNegative = _setting("evaluation", 60.0, "Time between greedy evaluations; 0 is never.")
     eval_steps: Whole = _setting("evaluation", 0, "Steps between them; 0 is never.", needs=_ENV)

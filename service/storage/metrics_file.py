@@ -23,7 +23,7 @@ class MetricsFile:
 
     def __iter__(self) -> Iterator[Record]:
         with self.open() as file:
-            yield from _records(file, 0, file.seek(0, os.SEEK_END))
+            yield from _records(file, file.seek(0, os.SEEK_END))
 
     def open(self) -> BinaryIO:
         try:
@@ -67,7 +67,7 @@ class Snapshot:
         weakref.finalize(self, self._file.close)
 
     def __call__(self) -> list[Record]:
-        return list(_records(self._file, 0, self._size))
+        return list(_records(self._file, self._size))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (list, self())
@@ -77,9 +77,9 @@ def _line(record: Record) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def _records(file: BinaryIO, start: int, end: int) -> Iterator[Record]:
+def _records(file: BinaryIO, end: int) -> Iterator[Record]:
     rest = b""
-    file.seek(start)
+    file.seek(0)
     while block := file.read(min(BLOCK_BYTES, end - file.tell())):
         *lines, rest = _lines(rest[-BLOCK_BYTES:] + block)
         yield from filter(None, map(_parse, filter(None, lines)))
