@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from greenroom.core.presets import FOR_ANY_ALGORITHM, always, when
+from greenroom.core.presets import FOR_ANY_ALGORITHM, MANY_DIMENSIONS, ByDimensions, BySteps, always, when
 from greenroom.core.settings import Exploration
 from greenroom.learner.algorithm import Decision, Loss, Step
 from greenroom.learner.algorithms.twin_critics import FOR_GOALS, WITH_A_HEAD_START, TwinCritics
@@ -20,6 +20,11 @@ class DDPG(TwinCritics):
     presets = [
         *TwinCritics.presets,
         always.use(epsilon_end=0.3, lambda_=0.8, learning_rate=1e-3, target_rate=0.02),
+        # On new critics' first guess the policy would rush to the actions' bounds, and replay would hold only
+        # what happens there. In few dimensions that is a way to explore, and a short run cannot wait.
+        always.use(warm_up_steps=ByDimensions(0, {MANY_DIMENSIONS: BySteps(0, {4e4: 3000, 2e5: 7000})})),
+        when(observations="goals").use(warm_up_steps=0),
+        when(start="dataset").use(warm_up_steps=0),
         FOR_GOALS,
         *WITH_A_HEAD_START,
         when(start="clone").use(epsilon_start=0.2, epsilon_end=0.2),
