@@ -33,7 +33,7 @@ class Preprocessor(keras.Layer):
 
     def __init__(self, spec: Spec, config: Config) -> None:
         super().__init__()
-        self.leaves, self._pixel_dtype = spec.observations, config.precision.replace("auto", "float32")
+        self.leaves, self._pixel_dtype = spec.observations, config.precision
         normalised = [
             index
             for index, leaf in enumerate(self.leaves)

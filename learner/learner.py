@@ -36,11 +36,11 @@ class Learner:
         self.precision = devices.precision(spec, config, self.device)
         self._watched = watched = WatchedConfig.of(config)
         # Acting is always in float32. A twin with the same layout computes the update in a lower precision.
-        self.algorithm = _build(spec, watched.model_copy(update={"precision": "float32"}), config.seed)
+        self.algorithm = _build(spec, watched, config.seed)
         self.layout, self.batching = Layout(self.algorithm), self.algorithm.batching(config)
         twin = self.algorithm
         if self.precision != "float32":
-            twin = _build(spec, watched.model_copy(update={"precision": self.precision}), config.seed)
+            twin = _build(spec, watched, config.seed, self.precision)
         self._update = Update(twin, Layout(twin))
         with tf.device(self.device):
             self._state = tf.nest.map_structure(tf.Variable, self._update.initial_state())
@@ -247,12 +247,12 @@ def _shapes(numbers: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in numbers.items()}
 
 
-def _build(spec: Spec, config: Config, seed: int) -> Algorithm:
+def _build(spec: Spec, config: Config, seed: int, precision: str = "float32") -> Algorithm:
     """Keras seeds each initialiser from Python's global generator, which is the caller's in a serial run."""
     callers_state = random.getstate()
     random.seed(seed)
     try:
         with tf.device("CPU"):
-            return registry.find(config.algo)(spec, config)
+            return registry.find(config.algo)(spec, config.model_copy(update={"precision": precision}))
     finally:
         random.setstate(callers_state)

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 
 import psutil
 
+from greenroom.placement.reaper import kill_trees
+
 HOST, FIRST_PORT, PORTS = "127.0.0.1", 8265, 50
 SECONDS_BETWEEN_POLLS = 0.05
 
@@ -41,10 +43,7 @@ class Door(socketserver.ThreadingTCPServer):
         with self._lock:
             self._is_closed = True
         if process := self._process:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for member in [process, *process.children(recursive=True)]:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        member.kill()
+            kill_trees([process])
             process.wait()
 
     def _connection(self) -> socket.socket:

@@ -7,7 +7,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import psutil
 
@@ -23,15 +23,20 @@ def watching(folder: str) -> Iterator[Callable[[int], None]]:
             reaper.kill()
 
 
+def kill_trees(roots: Iterable[psutil.Process]) -> None:
+    processes = list(roots)
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes += process.children()
+            process.kill()
+
+
 def _reap(folder: str) -> None:
     processes = []
     for pid in sys.stdin:  # It ends when the driver's end of the pipe closes.
         with contextlib.suppress(psutil.NoSuchProcess):
             processes.append(psutil.Process(int(pid)))  # It remembers the start time, so a reused id is safe.
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            processes += process.children()
-            process.kill()
+    kill_trees(processes)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -30,6 +30,11 @@ def test_rays_private_functions_are_as_they_were():
     assert not ray_internals.is_in_a_worker()
 
 
+@pytest.mark.parametrize("service", ["start_monitor", "start_api_server"])
+def test_ray_still_starts_the_head_service_by_the_method_that_is_replaced(service):
+    assert f"self.{service}(" in inspect.getsource(ray_internals.node.Node.start_head_processes)
+
+
 def test_no_other_file_uses_them():
     users = [path.name for path in ROOT.glob("service/**/*.py") if "ray._" in path.read_text()]
     assert users == ["ray_internals.py"]
