@@ -21,6 +21,7 @@ class Batching(NamedTuple):
     def replayed(cls, config: Config) -> Batching:
         unrolls = max(round(config.batch_size / config.unroll_length), 1)
         minibatches = max(round(config.replay_ratio * config.num_envs / unrolls), 1)
+        minibatches *= config.batches_per_update
         return cls(True, unrolls * minibatches, 1, minibatches)
 
     @classmethod

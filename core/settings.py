@@ -136,7 +136,9 @@ class Offline(Sampled, Epochs):
 
 class WarmUp(Group):
     warm_up_steps: Whole = setting(
-        0, "Transitions in which only the critics learn, as after a cloned policy.", group="warm-up"
+        0,
+        "Transitions in which only the critics learn. The policy then moves slowly at first.",
+        group="warm-up",
     )
 
 
@@ -144,6 +146,9 @@ class Replay(Sampled):
     replay_size: Whole = setting(0, "Transitions that replay holds.", group="replay")
     replay_start: Count = setting(2000, "Transitions in replay before learning starts.", **_REPLAY)
     replay_ratio: Positive = setting(8.0, "Transitions sampled for each one inserted.", **_REPLAY)
+    batches_per_update: Count = setting(
+        1, "Fresh batches that an update waits for; if not given, up to 4 where one is quick.", **_REPLAY
+    )
     dataset_share: Annotated[Fraction, Field(gt=0, lt=1)] = setting(
         0.5, "The share of each batch that comes from the dataset.", group="replay", needs=DATASET
     )

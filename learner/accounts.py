@@ -34,9 +34,8 @@ class Accounts:
             self._learners.config,
             [fragment for one in contributions for fragment in one.fragments],
         )
-        columns = sum(learner.config.num_envs for learner in self._learners) // len(
-            contributions[0].fragments
-        )
+        width = config.batches_per_update * sum(learner.config.num_envs for learner in self._learners)
+        columns = width // len(contributions[0].fragments)
         for fragment in fragments:
             self._tally.note_use(fragment, self._counters.updates, columns * config.unroll_length)
         self.note_updates([one.updates for one in contributions])

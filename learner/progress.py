@@ -211,9 +211,8 @@ class Progress:
         returns, lengths, columns, infos, results = fragment.episodes
         if results:
             self._add_games(results, fragment.version)
-        versions = np.maximum(
-            fragment.version - lengths // (2 * self._config.unroll_length), self._first_version
-        )
+        steps_per_version = self._config.unroll_length * self._config.batches_per_update
+        versions = np.maximum(fragment.version - lengths // (2 * steps_per_version), self._first_version)
         if self._with_outlier or outliers.any():
             self.counters.outlier_rewards += int(outliers.sum())
             fresh = {(fragment.actor, column) for column in np.flatnonzero(outliers).tolist()}

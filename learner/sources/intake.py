@@ -33,6 +33,8 @@ class Intake(abc.ABC):
         self._lag, self._lag_limit, self._learners = config.lag, config.lag_limit, config.learners
         self._has_aggregators = config.has_aggregators
         self._fragments_in_batch = max(config.for_learner().actors, 1)
+        self._batches = config.batches_per_update
+        self._fragments_in_update = self._batches * self._fragments_in_batch
         self._generations = itertools.count(rank, config.learners)  # An actor may move to another learner.
         self._waiting: list[Fragment] = []
         self._waiting_of = collections.Counter[int]()
@@ -92,7 +94,7 @@ class Intake(abc.ABC):
 
     @property
     def _has_a_batch(self) -> bool:
-        return len(self._waiting) >= self._fragments_in_batch
+        return len(self._waiting) >= self._fragments_in_update
 
     @property
     def _holds_back(self) -> bool:
@@ -136,19 +138,21 @@ class Lockstep(Intake):
 
     def _choose(self) -> list[Fragment]:
         if len(self.members) < self._fragments_in_batch:
-            return sorted(self._waiting, key=lambda fragment: fragment.version)[: self._fragments_in_batch]
+            return sorted(self._waiting, key=lambda fragment: fragment.version)[: self._fragments_in_update]
         actors = sorted(self.members)
         first = bisect.bisect(actors, self._last_in_turn)
         due = (actors[first:] + actors[:first])[: self._fragments_in_batch]
-        if not all(map(self._waiting_of.get, due)):
+        if any(self._waiting_of[actor] < self._batches for actor in due):
             return []
-        oldest = {fragment.actor: fragment for fragment in reversed(self._waiting)}
+        by_actor = collections.defaultdict(list)
+        for fragment in self._waiting:
+            by_actor[fragment.actor].append(fragment)
         self._last_in_turn = due[-1]
-        return [oldest[actor] for actor in sorted(due)]
+        return [by_actor[actor][batch] for batch in range(self._batches) for actor in sorted(due)]
 
     def _allowance(self, actor: int) -> int:
         share = -(-self._fragments_in_batch // len(self.members))
-        return share * (self._lag + 1) - self._waiting_of[actor]
+        return self._batches * share * (self._lag + 1) - self._waiting_of[actor]
 
 
 class Async(Intake):
@@ -164,11 +168,13 @@ class Async(Intake):
         return version - fragment.version > self._lag_limit
 
     def _choose(self) -> list[Fragment]:
-        return self._waiting[: self._fragments_in_batch]
+        return self._waiting[: self._fragments_in_update]
 
     def _allowance(self, actor: int) -> int:
         # A second request keeps an actor busy, but its fragment may wait for three turns.
-        return 2 if self._lag >= 3 else 1
+        most = self._batches * (2 if self._lag >= 3 else 1)
+        # Those for one update go out in one message.
+        return most if self.members[actor].open_requests <= most - self._batches else 0
 
 
 def _steps(fragment: Fragment) -> int:

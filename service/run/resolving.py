@@ -22,6 +22,8 @@ FEWEST_ENVS_PER_ACTOR = 4  # Below this, one more process costs more than it giv
 WAITING_ACTORS_PER_CORE = 8
 SECONDS_TO_REPLAY_A_STEP = 3e-6  # Roughly, for the default networks on one core.
 FEWEST_BATCHES_IN_REPLAY = 8  # The newest unrolls need those before them.
+LONG_UPDATE = 16_384 * 128**2  # Multiply-adds in the widest layer: 50 ms or more on one core.
+MOST_BATCHES, FEWEST_UPDATES = 4, 500
 
 # What other trainers call them, for the hint after an unknown name.
 NAMES_ELSEWHERE = {
@@ -109,6 +111,8 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
         fitted["hindsight"] = True
     if "eval_seconds" not in given and config.num_envs == 1:  # The simulator may allow no second copy.
         fitted["eval_seconds"] = 0
+    if "batches_per_update" not in given and config.replay_size:
+        fitted["batches_per_update"] = _batches_worth_a_call(config, spec)
     if "minibatches" not in given and config.minibatches > 1:
         items = algorithm.batching(config.model_copy(update=fitted).for_learner()).items
         fitted["minibatches"] = _largest_divisor(items, config.minibatches)
@@ -272,6 +276,15 @@ def _offline(config: Config) -> dict[str, Any]:
 
 def _largest_divisor(number: int, at_most: int) -> int:
     return next(divisor for divisor in range(max(at_most, 1), 0, -1) if number % divisor == 0)
+
+
+def _batches_worth_a_call(config: Config, spec: Spec) -> int:
+    """Messages, Python and cold caches cost a short update as much as a long one."""
+    if spec.has_images or spec.agents or config.memory or config.curiosity or config.grpc_port is not None:
+        return 1
+    steps = config.envs_in_a_batch * config.unroll_length
+    work = config.replay_ratio * steps * max(config.hidden, default=1) ** 2
+    return max(int(min(LONG_UPDATE / work, config.steps / (FEWEST_UPDATES * steps), MOST_BATCHES)), 1)
 
 
 def _actors_for_this_machine(config: Config, spec: Spec) -> int:

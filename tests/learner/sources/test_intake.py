@@ -105,6 +105,36 @@ def test_actors_take_turns_in_a_lockstep_batch_that_is_narrower_than_they_are(tu
     )
 
 
+@given(turns, st.integers(0, 2))
+def test_a_lockstep_update_of_several_batches_does_not_depend_on_timing(turns, lag):
+    world = World(3, "lockstep", lag, batches_per_update=2)
+    for actor in turns + [0, 1, 2] * 8:
+        world.deliver(actor)
+    assert len(world.batches) >= 4
+    for number, batch in enumerate(world.batches):
+        assert batch == [(actor, min(number, lag)) for actor in range(3)] * 2
+
+
+@given(turns, st.integers(0, 4))
+def test_one_actor_can_fill_an_async_update_of_several_batches(turns, lag):
+    world = World(3, "async", lag, batches_per_update=4)
+    for actor in turns:
+        world.deliver(actor)
+    before = len(world.batches)
+    for _ in range(40):
+        world.deliver(0)
+    assert len(world.batches) >= before + 2
+    assert all(len(batch) == 12 and max(age for _, age in batch) <= lag for batch in world.batches)
+
+
+def test_the_requests_for_an_update_go_out_together():
+    world, open_requests = World(1, "async", 4, batches_per_update=4), []
+    for _ in range(8):
+        world.deliver(0)
+        open_requests.append(len(world.inboxes[0]))
+    assert open_requests == [7, 6, 5, 8] * 2 and not world.intake.dropped_steps
+
+
 def test_an_async_learner_that_waits_for_its_peers_stops_asking():
     world = World(3, "async", 4)
     world.advance = world.request

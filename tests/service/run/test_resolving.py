@@ -70,7 +70,27 @@ def test_presets_name_only_real_settings():
 def test_replay_keeps_its_ratio_of_samples_to_inserts():
     for num_envs in (8, 64, 512):
         config = resolved("CartPole-v1", algo="dqn", num_envs=num_envs, replay_ratio=4, batch_size=64)[2]
-        assert ALGORITHMS["dqn"].batching(config).items == 4 * num_envs
+        assert ALGORITHMS["dqn"].batching(config).items == 4 * num_envs * config.batches_per_update
+
+
+@pytest.mark.parametrize(
+    ("given", "batches"),
+    [
+        ({}, 4),
+        ({"steps": 300_000}, 2),
+        ({"steps": 50_000}, 1),
+        ({"hidden": [512, 512]}, 1),
+        ({"memory": "gru"}, 1),
+        ({"batches_per_update": 7}, 7),
+    ],
+)
+def test_only_quick_updates_of_a_long_run_wait_for_several_batches(given, batches):
+    assert resolved("CartPole-v1", algo="dqn", **given)[2].batches_per_update == batches
+
+
+def test_a_new_ddpg_policy_of_many_dimensions_waits_for_its_critics():
+    cheetah, pendulum = (resolved(env, algo="ddpg")[2] for env in ("HalfCheetah-v5", "Pendulum-v1"))
+    assert cheetah.warm_up_steps > cheetah.replay_start and not pendulum.warm_up_steps
 
 
 @pytest.mark.parametrize(
