@@ -43,6 +43,8 @@ from greenroom.core.settings import (
 MOST_ENVS = 2**18
 MANY_ACTORS, MOST_ACTORS, MOST_LEARNERS = 32, 10_000, 64
 MOST_EVAL_EPISODES = 10_000
+# Against itself a policy would always score the same, so under self-play an evaluation meets a random player.
+AGAINST_RANDOM = {"pool_share": 0, "random_share": 1}
 _COMPONENT = re.compile(r"reward(_\d+)?")
 
 _COSTS = Needs("cost_limits", lambda config, spec: config.cost_limits)
@@ -363,8 +365,7 @@ class Config(LoopSettings, Common):
 
     def for_evaluation(self) -> Config:
         seed = self.seed if self.eval_seed is None else self.eval_seed
-        # Against itself a policy would always score the same, so under self-play it meets a random player.
-        changes = {"env_kwargs": self.env_kwargs | self.eval_env_kwargs, "pool_share": 0, "random_share": 1}
+        changes = {"env_kwargs": self.env_kwargs | self.eval_env_kwargs, **AGAINST_RANDOM}
         return self.model_copy(update={"seed": seed, **changes})
 
     def as_group[Schema: Group](self, group: type[Schema]) -> Schema:

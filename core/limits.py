@@ -52,9 +52,8 @@ def check_sizes(config: Config, spec: Spec, batching: Batching) -> None:
     observed = sum(leaf.size * leaf.dtype.itemsize for leaf in spec.observations)
     steps = max(batching.steps(config), config.num_envs * config.unroll_length)
     needed = steps * (observed + 4 * FLOATS_FOR_EACH_OUTPUT * sum(widths))
-    if (
-        needed > (available := available_memory()) and not config.address
-    ):  # A cluster's learner may have more.
+    # A cluster's learner may have more.
+    if needed > (available := available_memory()) and not config.address:
         raise UsageError(
             f"A batch of {steps:,} steps needs about {needed / 1e9:,.1f} GB, and "
             f"{available / 1e9:,.1f} GB are free. Lower num_envs or unroll_length."

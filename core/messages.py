@@ -14,9 +14,8 @@ from greenroom.core.rollout import Fragment
 
 class Weights(NamedTuple):
     version: int  # the number of updates behind them
-    vector: (
-        np.ndarray
-    )  # the variables end to end, normalisers included; for actors, just those that they read
+    # The variables end to end, normalisers included. For actors, just those that they read.
+    vector: np.ndarray
     epsilon: float = 0.0  # how much to explore, for algorithms whose policy does not say
     noise_correlation: float = 0.0  # from one step to the next
     rival: Weights | None = None  # Under self-play, the past policy that new games may meet.

@@ -39,9 +39,8 @@ class Relabels(NamedTuple):
     goals: Arrays  # [R, B, ...] for each leaf of the desired goal
     rewards: np.ndarray  # [R, B, T, K]
     discounts: np.ndarray  # [R, B, T]
-    weights: (
-        np.ndarray
-    )  # [R, B, T]: 0 for the steps of other episodes, and after the goal would have ended it
+    # [R, B, T]: 0 for the steps of other episodes, and after the goal would have ended it
+    weights: np.ndarray
 
 
 class Results(NamedTuple):

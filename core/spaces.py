@@ -193,7 +193,7 @@ class Entities(Leaf):
             )
             values = part.exact(values.reshape(len(values), *part.shape)).reshape(len(values), part.size)
             if part.is_categorical and not isinstance(part.space, spaces.MultiBinary):
-                places = values - part.start.ravel() + part.choices.cumsum() - part.choices
+                places = values - part.start.ravel() + first_options(part.choices)
                 values = (places[..., None] == np.arange(part.choices.sum())).any(axis=1)
             columns.append(values)
         if (count := len(columns[0])) > self.shape[0]:
@@ -214,6 +214,11 @@ class Seat(Leaf):
         """Many are coded as two digits, or each agent's step would cost more the more agents there are."""
         seats = int(self.space.n)
         return seats if seats <= MOST_SEATS_IN_A_DIGIT else math.isqrt(seats - 1) + 1
+
+
+def first_options(choices: np.ndarray) -> np.ndarray:
+    """Where each choice begins, when the options of all lie end to end."""
+    return (choices.cumsum() - choices).astype(np.int32)
 
 
 def leaves(space: spaces.Space, ignore: Collection[str] = (), path: tuple = ()) -> Iterator[Leaf]:

@@ -265,7 +265,7 @@ class Spec:
 
     def without_choice(self, masks: np.ndarray) -> np.ndarray:
         """Which of the masks [B, mask_size] forbid every option of some choice."""
-        has_option = np.logical_or.reduceat(masks, self.choices.cumsum() - self.choices, axis=-1)
+        has_option = np.logical_or.reduceat(masks, spaces.first_options(self.choices), axis=-1)
         return np.logical_not(has_option.all(axis=-1))
 
     def to_json(self) -> dict[str, Any]:

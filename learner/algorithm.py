@@ -55,18 +55,16 @@ class Loss(NamedTuple):
     terms: Tensors  # Their sum is minimised. Each is a scalar, or [K] with one entry for each head.
     statistics: Tensors  # Reported only, and of the same shapes.
     priorities: tf.Tensor | None = None  # [B], for unrolls that came from replay
-    ends_update: tf.Tensor | None = (
-        None  # If true, this gradient step and the batch's later ones are not taken.
-    )
+    # If true, this gradient step and the batch's later ones are not taken.
+    ends_update: tf.Tensor | None = None
 
 
 class Step(NamedTuple):
     """What a gradient step knows beside its minibatch."""
 
     targets: Tensors  # The minibatch's share of what `prepare` returned, and from replay `importance` [1, B].
-    scheduled: (
-        Tensors  # `epsilon`, `warmth` (the steps over warm_up_steps), and each setting that has a schedule.
-    )
+    # `epsilon`, `warmth` (the steps over warm_up_steps), and each setting that has a schedule.
+    scheduled: Tensors
     target_network: Callable[[], AbstractContextManager]  # Inside it, layers use the weights' slow copy.
     reward_unit: tf.Tensor | float = 1.0  # The root mean square of the rewards so far that were not zero.
     value_unit: tf.Tensor | float = 1.0  # A quarter of the largest discounted sum of rewards so far.

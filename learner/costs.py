@@ -48,8 +48,8 @@ class CostController:
             self._recent += np.broadcast_arrays(steps, costs.sum(axis=0))
             return
         # A period is long enough to show a cost that comes only at the end of an episode, or rarely.
-        length, size = self._episodes[1] / self._episodes[0], _ratio(self._costs[1], self._costs[0], 0)
-        between_events = length * _ratio(size, np.maximum(np.abs(limits), self._scale), 0)
+        length, size = self._episodes[1] / self._episodes[0], _ratio(self._costs[1], self._costs[0])
+        between_events = length * _ratio(size, np.maximum(np.abs(limits), self._scale))
         periods = np.maximum(max(period, length * config.num_envs), EVENTS_IN_A_PERIOD * between_events)
         self._recent *= np.exp(-steps / np.maximum(SMOOTHING * periods, EVENTS_TO_SMOOTH * between_events))
         self._recent += np.broadcast_arrays(steps, costs.sum(axis=0))
@@ -58,7 +58,7 @@ class CostController:
         # A guess: the root mean square of the reward over that of the cost, or of what its limit allows.
         # It stays put while the controller works, which would otherwise have to chase it.
         mean_squares = np.maximum(self._costs[1] / self._rewards[0], size * np.abs(limits) / length)
-        guess = np.sqrt(_ratio(self._rewards[1] / self._rewards[0], mean_squares, 0))
+        guess = np.sqrt(_ratio(self._rewards[1] / self._rewards[0], mean_squares))
         self._guess = np.where((self._integral > 0) & (self._guess > 0), self._guess, guess)
         output = self._control(excess, np.abs(limits), (steps / periods).clip(max=1))
         self.multipliers = np.where(self._guess > 0, self._guess, 1) * LINEAR_RANGE * np.expm1(output)
@@ -68,7 +68,7 @@ class CostController:
 
     def _control(self, excess: np.ndarray, limit_sizes: np.ndarray, elapsed: np.ndarray) -> np.ndarray:
         self._scale += (np.abs(excess) - self._scale) * np.where(self._scale > 0, elapsed / SCALE_MEMORY, 1)
-        error = _ratio(excess, np.maximum(self._scale, SMALLEST_SCALE * limit_sizes), 0)
+        error = _ratio(excess, np.maximum(self._scale, SMALLEST_SCALE * limit_sizes))
         self._integral = (self._integral + INTEGRAL * error * elapsed).clip(0, LARGEST_OUTPUT)
         self._trend += (error - self._trend) * elapsed
         quick = PROPORTIONAL * error + DERIVATIVE * np.maximum(error - self._trend, 0)
@@ -82,5 +82,5 @@ def _agents_in(episodes: Episodes) -> int:
     return int((episodes.results.is_own & ~np.isnan(episodes.results.returns[..., 0])).sum())
 
 
-def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float) -> np.ndarray:
-    return np.divide(above, below, out=np.full(below.shape, float(otherwise)), where=below > 0)
+def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(below.shape), where=below > 0)

@@ -75,9 +75,8 @@ class Curiosity:
         self._visits = np.zeros(2**TABLE_BITS, np.float32)
         self._seen = np.zeros(2**TABLE_BITS, np.uint64)  # The last pair of place and episode in each slot.
         self._episodes: dict[int, np.ndarray] = {}  # By actor, a number for each column's present episode.
-        self._moments = np.zeros(
-            4
-        )  # Sums of 1, of the bonus, of its square, and of steps with no new reward.
+        # Sums of 1, of the bonus, of its square, and of steps with no new reward.
+        self._moments = np.zeros(4)
 
     def rewarded(self, fragments: Sequence[Fragment], policy: int) -> list[Fragment]:
         """The fragments, with the bonus as the policy's last reward.
@@ -86,9 +85,8 @@ class Curiosity:
         """
         rollouts = [fragment.rollouts[policy] for fragment in fragments]
         episodes = np.hstack([self._numbered(one.actor, one.rollouts[policy].weights) for one in fragments])
-        counts = (
-            np.hstack([one.weights * one.discounts for one in rollouts]) > 0
-        )  # A terminal state may be junk.
+        # A terminal state may be junk.
+        counts = np.hstack([one.weights * one.discounts for one in rollouts]) > 0
         scores = np.zeros(counts.shape, np.float32)
         if counts.any():
             rewards = np.hstack([one.rewards[..., 0] for one in rollouts])

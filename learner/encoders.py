@@ -12,7 +12,7 @@ import tensorflow as tf
 from greenroom.core import own_code
 from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
-from greenroom.core.spaces import MOST_ONE_HOT, SMALLEST_PICTURE_SIDE, Entities, Leaf, Seat
+from greenroom.core.spaces import MOST_ONE_HOT, SMALLEST_PICTURE_SIDE, Entities, Leaf, Seat, first_options
 from greenroom.core.spec import Spec
 from greenroom.learner.layers.convolutions import convolutions
 from greenroom.learner.layers.entities import EntityEncoder
@@ -62,7 +62,7 @@ class Preprocessor(keras.Layer):
         if leaf.is_categorical:
             symbols = tf.reshape(state - leaf.start, [-1, leaf.size])
             if _is_embedded(leaf):
-                return symbols + (leaf.choices.cumsum() - leaf.choices).astype(np.int32)
+                return symbols + first_options(leaf.choices)
             return tf.reshape(tf.one_hot(symbols, leaf.choices.max()), [-1, *_network_shape(leaf)])
         if _is_pixels(leaf):
             # Straight to the type that the convolutions want: these are the largest tensors.
@@ -146,9 +146,8 @@ def _own_encoder(name: str) -> keras.Layer:
     if not isinstance(encoder, keras.Layer):
         raise UsageError(f"encoder {name} must give a Keras layer or model, not {type(encoder).__name__}.")
     for layer in encoder._flatten_layers():
-        if hasattr(
-            layer, "use_cudnn"
-        ):  # Wherever it sees a GPU it would pick an op that actors and XLA lack.
+        # Wherever it sees a GPU it would pick an op that actors and XLA lack.
+        if hasattr(layer, "use_cudnn"):
             layer.use_cudnn = False
     return encoder
 

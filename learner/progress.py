@@ -199,9 +199,8 @@ class Progress:
         assert self._standings
         was_blind = self._is_blind
         self._standings.add(results, self._component_weights)
-        if (
-            was_blind != self._is_blind and self._config.best_by == "training"
-        ):  # The record is of another kind.
+        # The record is of another kind.
+        if was_blind != self._is_blind and self._config.best_by == "training":
             self.best.score = self.best.vector = None
         if self.league:
             margins = results.margins(self._component_weights)

@@ -11,7 +11,7 @@ import numpy as np
 from greenroom.actors.envs.registry import Recipe
 from greenroom.actors.evaluation import Evaluation
 from greenroom.actors.inference.policy import Policy
-from greenroom.core.config import Config, checked
+from greenroom.core.config import AGAINST_RANDOM, Config, checked
 from greenroom.core.errors import UsageError, missing_extra
 from greenroom.core.games import matched, spec_from_json
 from greenroom.core.setting_types import RANDOM
@@ -59,8 +59,7 @@ def evaluate(
     config = playing_config(checkpoint, seed=seed, env=env, env_kwargs=env_kwargs, wrappers=wrappers)
     meets_random = trained_on.self_play and opponents == RANDOM
     given = {} if meets_random else checked(Config, {"opponents": opponents or {}}).opponents
-    matches = {"self_play": meets_random, "pool_share": 0, "random_share": 1}
-    config = config.model_copy(update=matches)
+    config = config.model_copy(update={"self_play": meets_random, **AGAINST_RANDOM})
     recipe, spec = environment(config, checkpoint)
     replaced = matched("opponents", given, spec.agents) if spec.agents else given
     kept = {

@@ -14,7 +14,7 @@ from greenroom.core.config import Config
 from greenroom.core.errors import UsageError
 from greenroom.core.messages import ActingOutputs
 from greenroom.core.rollout import Rollout
-from greenroom.core.spaces import Leaf
+from greenroom.core.spaces import Leaf, first_options
 from greenroom.core.spec import MASK_KEYS, Arrays, Spec
 
 BOUND_TOLERANCE = 1e-4  # of an action's unit, for numbers that were rounded in a table
@@ -127,7 +127,7 @@ def _legal(episode: dict[str, Any], spec: Spec, actions: Arrays) -> np.ndarray:
     legal[spec.without_choice(legal) & (np.arange(len(legal)) == len(legal) - 1)] = True
     pairs = zip(spec.actions, actions, strict=True)
     chosen = np.hstack([action.reshape(len(action), -1) for leaf, action in pairs if leaf.is_categorical])
-    was_legal = np.take_along_axis(legal[:-1], chosen + spec.choices.cumsum() - spec.choices, axis=1)
+    was_legal = np.take_along_axis(legal[:-1], chosen + first_options(spec.choices), axis=1)
     for step, _ in np.argwhere(~was_legal):
         raise UsageError(f"The action at step {step} is one that its action_mask forbids.")
     return legal

@@ -225,9 +225,8 @@ class ActorCritic(Algorithm):
         """The log-probability and policy of each step, the values of each state, and auxiliary losses."""
         inputs = self.preprocessor.inputs(rollout.states)
         policy, features = self._policy(inputs, rollout)
-        if (
-            is_warm is not None
-        ):  # Until then, values must not move the layers that they share with the policy.
+        # Until then, values must not move the layers that they share with the policy.
+        if is_warm is not None:
             features = tf.where(is_warm, features, tf.stop_gradient(features))
         log_probs = networks.over_time(policy.log_prob(rollout.actions), rollout)
         values = networks.over_time(self._values(inputs, features), rollout)

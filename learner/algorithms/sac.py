@@ -66,10 +66,8 @@ class SAC(TwinCritics):
         actions, log_probs = self._sample(after)
         with step.target_network():
             values = self.lower_values(after, actions, step)
-        return (
-            values,
-            -self.temperature * log_probs,
-        )  # Each state on the way earns the present policy's entropy.
+        # Each state on the way earns the present policy's entropy.
+        return values, -self.temperature * log_probs
 
     def multistep(
         self, rewards: tf.Tensor, continuations: tf.Tensor, next_values: tf.Tensor, weights: tf.Tensor

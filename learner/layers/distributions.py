@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from greenroom.core.spaces import UNBOUNDED, Leaf
+from greenroom.core.spaces import UNBOUNDED, Leaf, first_options
 from greenroom.core.spec import Spec
 from greenroom.learner.networks import dense
 
@@ -149,9 +149,8 @@ def squashed_parameters(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def squashed_weights(policy: PolicyHead) -> list[np.ndarray]:
     """The kernel and bias with which `squashed_parameters` gives that policy's mean and σ."""
     kernel, bias = policy.outputs.get_weights()
-    share = np.clip(
-        (policy.log_std.numpy() - LOG_STD_MIDDLE) / LOG_STD_REACH, -0.5, 0.5
-    )  # It must still learn.
+    # It must still learn.
+    share = np.clip((policy.log_std.numpy() - LOG_STD_MIDDLE) / LOG_STD_REACH, -0.5, 0.5)
     raw = LOG_STD_REACH * (np.arctanh(share) - LOG_STD_SHIFT)
     return [np.hstack([kernel, np.zeros_like(kernel)]), np.hstack([bias, raw])]
 
@@ -172,7 +171,7 @@ def as_features(spec: Spec, actions: Sequence[tf.Tensor]) -> tf.Tensor:
     for leaf, action in zip(spec.actions, actions, strict=True):
         action = tf.reshape(action, [-1, leaf.size])
         if leaf.is_categorical:
-            places = action + (leaf.choices.cumsum() - leaf.choices).astype(np.int32)
+            places = action + first_options(leaf.choices)
             action = tf.reduce_sum(tf.one_hot(places, leaf.choices.sum()), 1)
         parts.append(action)
     return tf.concat(parts, -1)

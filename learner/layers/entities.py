@@ -24,9 +24,8 @@ class EntityEncoder(keras.Layer):
         is_present, features = entities[..., :1], tf.reshape(entities[..., 1:], [-1, size - 1])
         for layer in self.layers:
             features = layer(features)
-        features = (
-            tf.reshape(features, [-1, length, WIDTH]) * is_present
-        )  # After ReLU, 0 is never the largest.
+        # After ReLU, 0 is never the largest.
+        features = tf.reshape(features, [-1, length, WIDTH]) * is_present
         count = tf.reduce_sum(is_present, 1)
         mean = tf.reduce_sum(features, 1) / tf.maximum(count, 1)
         return tf.concat([tf.reduce_max(features, 1), mean, tf.math.log(1 + count)], -1)

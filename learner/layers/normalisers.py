@@ -79,9 +79,8 @@ class RobustObserver(keras.Layer):
         features = tf.clip_by_value(features, -UNBOUNDED, UNBOUNDED)  # Their squares must stay finite.
         reach = LARGEST_STANDARD_SCORE * old.scale(INPUT_FLOOR)
         is_inside = tf.abs(features - old.mean) <= reach
-        outside = tf.matmul(weights[None], tf.cast(~is_inside, tf.float32))[
-            0
-        ]  # Quicker than a sum down columns.
+        # Quicker than a sum down columns.
+        outside = tf.matmul(weights[None], tf.cast(~is_inside, tf.float32))[0]
         share_outside = tf.math.divide_no_nan(outside, tf.reduce_sum(weights))
         excess = EXCESS_DECAY * self.excess.value + share_outside
         is_new_scale = (old.count == 0) | (excess > NEW_SCALE_BATCHES)

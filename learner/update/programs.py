@@ -21,9 +21,8 @@ from greenroom.learner.update import compile_cache, contract
 class Program:
     """It holds no weights: the learner's variables are among its arguments."""
 
-    constants: dict[str, Any] = dataclasses.field(
-        default_factory=dict
-    )  # The settings that are built into it.
+    # The settings that are built into it.
+    constants: dict[str, Any] = dataclasses.field(default_factory=dict)
     metric_names: dict[str, bool] = dataclasses.field(default_factory=dict)
     exported: tuple[dict[str, Graph], Example] | None = None
     update: tf.types.experimental.ConcreteFunction | None = None

@@ -13,6 +13,8 @@ from greenroom.monitoring import comparison
 from greenroom.storage.run_folder import RunFolder
 
 POINTS = 300
+SCORES = ("return_mean", "eval_return", "rating", "held_out_loss")
+LABELLED = ("loss/", "win_rate/", "episode_cost/", "cost_multiplier/", "episode_info/", "eval_episode_info/")
 Curve = tuple[np.ndarray, np.ndarray]  # steps and values
 
 
@@ -64,25 +66,9 @@ def _curves(folder: RunFolder) -> dict[str, Curve]:
     last = {}
     for record in folder.metrics:
         for name, value in flattened(record).items():
-            if (
-                name in ("return_mean", "eval_return", "rating", "held_out_loss")
-                or name.startswith(
-                    (
-                        "loss/",
-                        "win_rate/",
-                        "episode_cost/",
-                        "cost_multiplier/",
-                        "episode_info/",
-                        "eval_episode_info/",
-                    )
-                )
-            ) and isinstance(value, int | float):
-                last[name] = (
-                    record.get(
-                        "eval_env_steps" if name.startswith("eval_") else "env_steps", record["env_steps"]
-                    ),
-                    value,
-                )
+            if name in SCORES or name.startswith(LABELLED):
+                steps = "eval_env_steps" if name.startswith("eval_") else "env_steps"
+                last[name] = record.get(steps, record["env_steps"]), value
                 if counts[name] % strides[name] == 0:
                     points[name].append(last[name])
                 counts[name] += 1

@@ -1,8 +1,6 @@
 """The Ray actor that holds one plain object, and its address."""
 
 import contextlib
-import os
-import sys
 import traceback
 import typing
 from collections.abc import Iterator
@@ -21,9 +19,7 @@ class Host:
     """Keeps the first error of a message that nobody waits for, and gives it to whoever asks next."""
 
     def __init__(self, name: str, environment: dict[str, str], import_paths: list[str]) -> None:
-        os.environ.update(environment)
-        sys.path += [path for path in import_paths if path not in sys.path]
-        shipping.unpack()
+        shipping.settle_in(environment, import_paths)
         tensorflow_setup.own_the_process()
         self._name = name
         self._instance: Any = None

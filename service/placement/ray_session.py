@@ -120,9 +120,8 @@ def _shipped() -> Iterator[dict[str, Any] | None]:
         return
     print(shipment.describe(), file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="greenroom-") as scratch, contextlib.ExitStack() as stack:
-        if (
-            OVERRIDE not in os.environ
-        ):  # Ray would refuse a list beside the job's own, so ours holds that too.
+        # Ray would refuse a list beside the job's own, so ours holds that too.
+        if OVERRIDE not in os.environ:
             os.environ[OVERRIDE] = "1"
             stack.callback(os.environ.pop, OVERRIDE)
         yield {"py_modules": [*surroundings.py_modules_of_the_job(), str(shipment.pack(Path(scratch)))]}

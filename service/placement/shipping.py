@@ -64,9 +64,15 @@ class Shipment(NamedTuple):
         return scratch / PACKAGE
 
 
+def settle_in(environment: dict[str, str], import_paths: list[str]) -> None:
+    """In a worker: lets it import what the driver can, and open files by the paths that the driver would."""
+    os.environ.update(environment)
+    sys.path += [path for path in import_paths if path not in sys.path]
+    _unpack()
+
+
 @functools.cache
-def unpack() -> None:
-    """In a worker: lets it import what was sent, and open files by the paths that the driver would."""
+def _unpack() -> None:
     if found := importlib.util.find_spec(PACKAGE):
         for folder in (
             one for place in found.submodule_search_locations or () for one in Path(place).iterdir()

@@ -10,6 +10,7 @@ from greenroom.core.errors import UsageError
 from greenroom.core.heads import Heads
 from greenroom.core.messages import ActingOutputs
 from greenroom.core.rollout import Episodes, Rollout, blank, store_states
+from greenroom.core.spaces import first_options
 from greenroom.protos import codec
 from greenroom.protos import greenroom_pb2 as pb
 from greenroom.rpc.exchange import Service
@@ -116,7 +117,7 @@ class Actors(Service):
             chosen = np.dstack(
                 [part.reshape(*valid.shape, -1) for leaf, part in parts if leaf.is_categorical]
             )
-            legal = np.take_along_axis(rollout.masks[:-1], chosen + spec.choices.cumsum() - spec.choices, -1)
+            legal = np.take_along_axis(rollout.masks[:-1], chosen + first_options(spec.choices), -1)
             forbid("actions", valid & ~legal.all(axis=-1), "holds a choice that action_mask forbids")
 
     def _episodes(self, request: pb.Rollout) -> Episodes:

@@ -153,6 +153,9 @@ def check(config: Config, spec: Spec, chosen: Collection[str]) -> None:
         ),
         "actors must be 0 where there is no env.": config.actors and not config.env,
         "A run with grpc_port must be async.": config.grpc_port is not None and config.mode != "async",
+        "With grpc_port, batches_per_update cannot be more than lag + 1.": (
+            config.grpc_port is not None and config.batches_per_update > config.lag + 1
+        ),
         "serial runs without Ray, so it cannot go with address.": config.serial and config.address,
         f"num_envs ({config.num_envs}) must be a multiple of actors ({config.actors}).": config.num_envs
         % max(config.actors, 1),
@@ -280,7 +283,8 @@ def _largest_divisor(number: int, at_most: int) -> int:
 
 def _batches_worth_a_call(config: Config, spec: Spec) -> int:
     """Messages, Python and cold caches cost a short update as much as a long one."""
-    if spec.has_images or spec.agents or config.memory or config.curiosity or config.grpc_port is not None:
+    is_fed_slowly = spec.steps_wait or config.grpc_port is not None
+    if is_fed_slowly or spec.has_images or spec.agents or config.memory or config.curiosity:
         return 1
     steps = config.envs_in_a_batch * config.unroll_length
     work = config.replay_ratio * steps * max(config.hidden, default=1) ** 2
@@ -288,7 +292,7 @@ def _batches_worth_a_call(config: Config, spec: Spec) -> int:
 
 
 def _actors_for_this_machine(config: Config, spec: Spec) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     if config.serial:
         return 1
     if spec.steps_wait:

@@ -113,9 +113,8 @@ class Mirror:
         try:
             if not self._store.generation:
                 self.claim(folder)
-            if self._store.folder and self._store.folder.samefile(
-                folder.path
-            ):  # The mirror itself was resumed.
+            # The mirror itself was resumed.
+            if self._store.folder and self._store.folder.samefile(folder.path):
                 return self._store.check_claim()
             local, remote = _checkpoints_in(folder), self._checkpoints()
             with folder.metrics.open() as file:

@@ -47,11 +47,8 @@ class MirroredMetrics:
                 file.writelines(threads.map(self._store.read, names[first : first + PARALLEL_READS]))
 
     def upload(self, file: BinaryIO) -> None:
-        store, last, self._last = (
-            self._store,
-            self._last,
-            None,
-        )  # After a failure, the mirror may hold anything.
+        # After a failure, the mirror may hold anything.
+        store, last, self._last = self._store, self._last, None
         goes_on = last is not None and last.is_in(file)  # Not after a rewind.
         if not goes_on:
             last = None if store.folder else self._rewind(file)

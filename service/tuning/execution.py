@@ -71,7 +71,7 @@ class Dispatcher(Searcher):
         """The ledger is all that a search resumes from."""
 
     def execute(self, base: Config, stops_early: bool) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = os.process_cpu_count() or 1
         is_on_a_cluster = base.address or surroundings.is_in_a_job()
         is_private = not (is_on_a_cluster or ray.is_initialized())
         resources = {"CPU": 1, "GPU": int(base.device == "gpu")}

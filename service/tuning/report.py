@@ -21,13 +21,8 @@ ROWS = 10
 
 def line(trial: Trial) -> str:
     role = "" if trial.confirms is None else f", confirming {trial.confirms},"
-    role = (
-        role
-        if trial.member is None
-        else f", member {trial.member},"
-        if trial.parent is None
-        else f", member {trial.member} from {trial.parent},"
-    )
+    if trial.member is not None:
+        role = f", member {trial.member}" + ("," if trial.parent is None else f" from {trial.parent},")
     result = f"with {trial.score:.5g} at {trial.steps:,} steps" if trial.curve else "before an evaluation"
     result += ", outside its cost limits" * trial.is_outside
     result = f"({trial.error.splitlines()[-1]})" if trial.error else result

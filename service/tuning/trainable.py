@@ -1,8 +1,6 @@
 """Runs trials in a worker of Ray Tune, which keeps TensorFlow loaded and programs compiled."""
 
-import os
 import queue
-import sys
 import tempfile
 import threading
 import time
@@ -61,9 +59,7 @@ class TrialRunner(tune.Trainable):
 
     def _train(self, depot: Any, number: int, folder: RunFolder, began: float) -> dict[str, Any]:
         assignment, files = ray.get(depot.fetch.remote(number))
-        os.environ.update(assignment.environment)
-        shipping.unpack()
-        sys.path += [path for path in assignment.import_paths if path not in sys.path]
+        shipping.settle_in(assignment.environment, assignment.import_paths)
         job, callbacks = cloudpickle.loads(assignment.work)
         write_files(folder.path, files)
         checkpoint = folder.latest_checkpoint() if files else None

@@ -41,7 +41,7 @@ def test_sizes_that_were_left_open_are_fitted_to_those_given():
 
 
 def test_environments_that_wait_get_more_actors_than_cores(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
     waiting = {"env_kwargs": {"step_delay": 0.005}, "num_envs": 12, "serial": False}
     assert resolved("envs:Unreliable-v0", **waiting)[2].actors == 12
     assert resolved("envs:Unreliable-v0", **waiting | {"address": "auto"})[2].actors == 2
@@ -96,6 +96,7 @@ def test_a_new_ddpg_policy_of_many_dimensions_waits_for_its_critics():
 @pytest.mark.parametrize(
     ("env", "given", "message"),
     [
+        ("CartPole-v1", {"algo": "dqn", "grpc_port": 0, "batches_per_update": 18}, r"more than lag \+ 1"),
         (
             "Pendulum-v1",
             {"algo": "dqn"},
