@@ -156,9 +156,7 @@ class ActorCritic(Algorithm):
         log_ratios = (log_probs - rollout.log_probs) * rollout.weights
         returns, advantages = self.estimate(rollout, values, log_ratios)
         self.baselines.rescale(returns, rollout.weights)
-        advantages = losses.normalize(
-            tf.reduce_sum(advantages * self.settings.reward_weights, -1), rollout.weights
-        )
+        advantages = self._standardised(advantages, rollout.weights)
 
         _, spread = losses.masked_moments(returns, rollout.weights)
         _, unexplained = losses.masked_moments(returns - values[:-1], rollout.weights)
@@ -202,6 +200,16 @@ class ActorCritic(Algorithm):
 
     def ends_update(self, statistics: Tensors) -> tf.Tensor | None:
         return None
+
+    def _standardised(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """Their weighted sum [T, B]. Where a policy always does the same, they are only the critic's errors.
+
+        At full size those would soon undo it, so a spread that the critic cannot resolve stays small.
+        """
+        total = tf.reduce_sum(advantages * self.settings.reward_weights, -1)
+        spread = tf.sqrt(losses.masked_moments(total, weights)[1])
+        resolution = tf.norm(self.baselines.resolution * self.settings.reward_weights)
+        return losses.normalize(total, weights) * tf.where(spread < resolution, spread / resolution, 1.0)
 
     def _values(self, inputs: encoders.Inputs, features: tf.Tensor) -> tf.Tensor:
         """`features` are the policy's."""

@@ -13,6 +13,7 @@ from greenroom.learner.layers.products import product
 LARGEST_STANDARD_SCORE = 10.0
 VALUE_HORIZON = 30.0  # Updates that the statistics of returns remember; returns grow as the policy learns.
 INPUT_FLOOR, VALUE_FLOOR = 1e-6, 1e-2  # of the mean, for the standard deviation
+VALUE_RESOLUTION = 0.05  # of the returns' standard deviation
 # Values beyond the largest score are a new scale once they have filled so many of the last 100 batches.
 NEW_SCALE_BATCHES, EXCESS_DECAY = 2.0, 0.99
 BATCHES_ON_PROBATION = 8
@@ -119,6 +120,11 @@ class ValueHeads(keras.Layer):
     @property
     def scale(self) -> tf.Tensor:
         return self.returns.estimate.scale(VALUE_FLOOR)
+
+    @property
+    def resolution(self) -> tf.Tensor:
+        """Differences of value below this may be the head's own error. It is 0 where the scale is unknown."""
+        return VALUE_RESOLUTION * self._normalise * self.scale
 
     def values(self, features: tf.Tensor) -> tf.Tensor:
         standardised = product(features, self.kernel.value) + self.bias.value

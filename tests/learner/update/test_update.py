@@ -44,6 +44,16 @@ def test_the_advantage_is_the_weighted_sum_of_the_heads_in_reward_units():
     np.testing.assert_allclose(rig.targets(rollout)["advantages"][valid], standardised, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("spread", "normalize_values", "expected"), [(0.5, True, 1), (0.005, True, 0.1), (0.005, False, 1)]
+)
+def test_advantages_that_the_critic_cannot_resolve_are_not_magnified(spread, normalize_values, expected):
+    algorithm = Rig("CartPole-v1", normalize_values=normalize_values).algorithm  # Returns have a scale of 1.
+    advantages = np.float32([[[3 - spread], [3 + spread]]])
+    standardised = algorithm._standardised(advantages, np.ones((1, 2), np.float32))
+    np.testing.assert_allclose(standardised, [[-expected, expected]], rtol=1e-3)
+
+
 def with_junk(rollout):
     padding = rollout.weights == 0
     after_termination = padding & (np.roll(rollout.discounts, 1, axis=0) == 0)
