@@ -55,7 +55,7 @@ class DDPG(TwinCritics):
         lambda_ = self.settings.lambda_[0]
         return losses.multistep_forward_view(rewards, continuations, next_values, lambda_, weights=weights)
 
-    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
+    def propose(self, inputs: encoders.Inputs) -> tuple[tf.Tensor, Loss]:
         unsquashed = self.outputs(inputs)
         saturation = SATURATION_COST * tf.reduce_sum(tf.square(unsquashed), -1)
-        return Loss({"policy": self.ascent(inputs, tf.tanh(unsquashed), step), "saturation": saturation}, {})
+        return tf.tanh(unsquashed), Loss({"saturation": saturation}, {})

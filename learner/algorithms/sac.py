@@ -74,16 +74,13 @@ class SAC(TwinCritics):
     ) -> tf.Tensor:
         return losses.n_step_returns(rewards, continuations, next_values, self.settings.n_step, weights)
 
-    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
+    def propose(self, inputs: encoders.Inputs) -> tuple[tf.Tensor, Loss]:
         actions, log_probs = self._sample(inputs)
         entropy = -tf.stop_gradient(log_probs)
         surplus = entropy - self.settings.target_entropy * self.spec.continuous_size
-        terms = {
-            "policy": self.ascent(inputs, actions, step),
-            "entropy": self.temperature * log_probs,
-            "temperature": self.log_temperature.value * surplus,
-        }
-        return Loss(terms, {"entropy": entropy, "temperature": self.temperature + tf.zeros_like(entropy)})
+        terms = {"entropy": self.temperature * log_probs, "temperature": self.log_temperature.value * surplus}
+        statistics = {"entropy": entropy, "temperature": self.temperature + tf.zeros_like(entropy)}
+        return actions, Loss(terms, statistics)
 
     def _sample(self, inputs: encoders.Inputs) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = self.outputs(inputs)

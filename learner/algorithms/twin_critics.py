@@ -86,8 +86,8 @@ class TwinCritics(Algorithm):
         """One head's targets, from arguments that are all [T, B]."""
 
     @abc.abstractmethod
-    def policy_loss(self, inputs: encoders.Inputs, step: Step) -> Loss:
-        """Its terms and statistics for each state [N]."""
+    def propose(self, inputs: encoders.Inputs) -> tuple[tf.Tensor, Loss]:
+        """The actions whose value the policy climbs, and its other terms and statistics, each [N]."""
 
     def returns(self, rollout: Rollout, step: Step) -> tf.Tensor:
         """The critics' targets [T, B, H]."""
@@ -117,9 +117,13 @@ class TwinCritics(Algorithm):
         loss = replayed_loss("q", step_losses, error, value, rollout, step, unit)
 
         inputs = self.inputs(rollout, slice(0, -1, POLICY_STRIDE))
-        terms, statistics, *_ = self.policy_loss(inputs, step)
+        actions, (terms, statistics, *_) = self.propose(inputs)
+        value, slope = self._slope(inputs, actions, step)
+        # Minus the lower critic's value. Its gradient reaches the actions, and not the critics.
+        terms = {"policy": -value - tf.reduce_sum(slope * (actions - tf.stop_gradient(actions)), -1)} | terms
         if self.config.warm_up_steps:
-            terms = self._held_back(terms, inputs, networks.over_time(taken, rollout)[::POLICY_STRIDE], step)
+            taken = networks.over_time(taken, rollout)[::POLICY_STRIDE]
+            terms = self._held_back(terms, inputs, taken, slope, step)
         weights = tf.reshape(rollout.weights[::POLICY_STRIDE], [-1])
         terms, statistics = tf.nest.map_structure(
             lambda each: losses.masked_mean(each, weights), (terms, statistics)
@@ -149,18 +153,15 @@ class TwinCritics(Algorithm):
         first, second = self.values(inputs, actions)
         return tf.where((self._weighted(first - second, step) <= 0)[:, None], first, second)
 
-    def ascent(self, inputs: encoders.Inputs, actions: tf.Tensor, step: Step) -> tf.Tensor:
-        """Minus the lower critic's value [N]. Its gradient reaches the actions, and not the critics."""
-        value, slope = self._slope(inputs, actions, step)
-        return -value - tf.reduce_sum(slope * (actions - tf.stop_gradient(actions)), -1)
-
-    def _held_back(self, terms: Tensors, inputs: encoders.Inputs, taken: tf.Tensor, step: Step) -> Tensors:
+    def _held_back(
+        self, terms: Tensors, inputs: encoders.Inputs, taken: tf.Tensor, slope: tf.Tensor, step: Step
+    ) -> Tensors:
         """New critics know only replay's actions. The policy waits for them, and then leaves those slowly."""
         warmth, size = step.scheduled["warmth"], self.spec.continuous_size
         greedy, taken = tf.tanh(self.outputs(inputs)[:, :size]), tf.reshape(taken, [-1, size])
         # In units of the critics' slope, so that the reach is one of actions.
-        slope = tf.reduce_mean(tf.abs(self._slope(inputs, tf.stop_gradient(greedy), step)[1]))
-        pull = slope / (2 * FIRST_REACH) * tf.maximum(1 - warmth / WARM_UPS_ON_A_LEASH, 0) ** 2
+        steepness = tf.reduce_mean(tf.abs(slope))
+        pull = steepness / (2 * FIRST_REACH) * tf.maximum(1 - warmth / WARM_UPS_ON_A_LEASH, 0) ** 2
         terms = terms | {"leash": pull * tf.reduce_sum(tf.square(greedy - taken), -1)}
         return {name: term * tf.cast(warmth >= 1, tf.float32) for name, term in terms.items()}
 
