@@ -125,7 +125,7 @@ WORKLOADS = {
         CARTPOLE | {"env": "python_envs:slow", "num_envs": 16},
         SB,
     ),
-    "X7": Workload("DQN Pong, with room for a million frames", PONG_DQN, ("SB3",), torch_threads=2),
+    "X7": Workload("DQN Pong", PONG_DQN, ("SB3",), torch_threads=2),
     "X8": Workload("SAC on 64×64 pictures", SAC_PICTURES, ("SB3",), torch_threads=2),
     "H1": Workload(
         "as W1",
