@@ -60,13 +60,16 @@ def ssh(hosts):
 
 @pytest.fixture(scope="module")
 def cluster(hosts):
-    """The head, which claims a GPU for the learner and offers actors no CPU."""
+    """The head, which claims a GPU for the learner and offers actors no CPU. It has the user's project."""
     head = hosts[0]
     resources = ("--num-cpus", 0, "--num-gpus", 1, *SMALL_STORE)
     head.greeting = head.run(
         SCRIPTS / "head", "--node-ip-address", head.address, *resources, environment=QUICK_CHECKS
     )
     head.token = (head.disk / ".ray/auth_token").read_text()
+    (head.disk / "my project").mkdir()
+    (head.disk / "my project/my_pole.py").write_text(USERS_MODULE)
+    (head.disk / "my project/pole.csv").write_text("1")
     return head
 
 
@@ -110,9 +113,6 @@ def test_runs_that_cannot_start_say_why(hosts, cluster):
 
 def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, cluster, ssh):
     head, first, second = hosts
-    (head.disk / "my project").mkdir()
-    (head.disk / "my project/my_pole.py").write_text(USERS_MODULE)
-    (head.disk / "my project/pole.csv").write_text("1")
     (first.disk / "dawdle").touch()
     join(head, first, ssh)
     settings = ("--env", "my_pole:CartPole-v7", "--actors", 2, "--steps", "1e6", "--stop-at-return", 475)
@@ -151,9 +151,11 @@ def test_cartpole_is_solved_while_one_host_is_cut_off_and_another_joins(hosts, c
 def test_two_learners_and_aggregators_outlive_a_host_in_a_job_with_modules_of_its_own(hosts, cluster, ssh):
     head, first, second = hosts
     head.shell(f"ip link set {first.name} up && ip neigh flush all")
-    (first.disk / "dawdle").unlink()
+    (first.disk / "dawdle").unlink(missing_ok=True)
     wait_until(lambda: not any("raylet" in line for line in first.processes()), "the lost node to end")
-    join(head, first, ssh)
+    for worker in (first, second):
+        if not any("raylet" in line for line in worker.processes()):
+            join(head, worker, ssh)
     (head.disk / "helper").mkdir()
     (head.disk / "helper/__init__.py").write_text("def idle(run): pass")
     (head.disk / "my project/my_pole.py").write_text("import helper" + USERS_MODULE)
