@@ -1,10 +1,11 @@
-"""The matrix products of dense layers, in the forms that XLA runs quickest."""
+"""Dense layers' products, and the cutting of their weights, in the forms that XLA runs quickest."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_dynamic_update_slice, xla_optimization_barrier
 
 from greenroom.losses.arguments import compiling_for_a_cpu
 
@@ -43,6 +44,20 @@ def _on_a_cpu(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable
         return tf.matmul(upstream, kernel, transpose_b=True), of_kernel
 
     return tf.matmul(inputs, kernel), gradient
+
+
+def split(vector: tf.Tensor, sizes: Sequence[int]) -> list[tf.Tensor]:
+    """As tf.split. On a CPU, threads would share its gradient's concatenation in a very slow loop."""
+    if not compiling_for_a_cpu():
+        return tf.split(vector, sizes)
+
+    def gradient(*parts: tf.Tensor) -> tf.Tensor:
+        joined = tf.zeros(vector.shape)
+        for part, start in zip(parts, itertools.accumulate(sizes, initial=0), strict=False):
+            joined = xla_dynamic_update_slice(joined, part, [start])
+        return joined
+
+    return tf.custom_gradient(lambda whole: (tf.split(whole, sizes), gradient))(vector)
 
 
 def _apart(tensor: tf.Tensor) -> tf.Tensor:

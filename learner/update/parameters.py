@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from greenroom.core.errors import UsageError
 from greenroom.learner.algorithm import Algorithm, Tensors
+from greenroom.learner.layers import products
 
 # The vectors that no optimiser steps: what lies within the networks, and all else that the algorithm holds.
 STATISTICS, STATE = "statistics", "state"
@@ -82,7 +83,7 @@ class Layout:
     def using(self, vectors: Mapping[str, tf.Tensor]) -> Scope:
         pairs = []
         for name, group in self.groups.items():
-            parts = tf.split(vectors[name], _sizes(group)) if group else []
+            parts = products.split(vectors[name], _sizes(group)) if group else []
             pairs += [
                 (variable, tf.reshape(part, variable.shape))
                 for variable, part in zip(group, parts, strict=True)

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from greenroom.core.config import Config
 from greenroom.core.spec import Spec
 from greenroom.learner import networks
-from greenroom.learner.layers.products import product
+from greenroom.learner.layers.products import product, split
 
 
 @pytest.mark.parametrize("shape", [(5, 12), (12, 3), (2, 9, 9), (2, 12, 1)])
@@ -29,6 +29,18 @@ def test_the_compiled_product_has_the_gradients_of_a_plain_one(shape):
         got, gradients(tf.matmul, tf.constant(inputs), tf.constant(kernel)), strict=True
     ):
         np.testing.assert_allclose(one, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_compiled_split_gives_each_part_its_gradient_and_an_unused_one_zeros():
+    @tf.function(jit_compile=True)
+    def gradient(vector):
+        with tf.GradientTape() as tape:
+            tape.watch(vector)
+            first, _, _, last = split(vector, [2, 0, 1, 3])
+            total = tf.reduce_sum(first**2) - tf.reduce_sum(last)
+        return tape.gradient(total, vector)
+
+    np.testing.assert_array_equal(gradient(tf.range(1.0, 7.0)), [2, 4, 0, -1, -1, -1])
 
 
 @pytest.mark.parametrize("shares", [False, True])
