@@ -111,7 +111,7 @@ def resolve(given: Mapping[str, Any], spec: Spec, inherited: Mapping[str, Any] |
         fitted["hindsight"] = True
     if "eval_seconds" not in given and config.num_envs == 1:  # The simulator may allow no second copy.
         fitted["eval_seconds"] = 0
-    if "batches_per_update" not in given and config.replay_size:
+    if "batches_per_update" not in settings and config.replay_size:
         fitted["batches_per_update"] = _batches_worth_a_call(config, spec)
     if "minibatches" not in given and config.minibatches > 1:
         items = algorithm.batching(config.model_copy(update=fitted).for_learner()).items

@@ -88,6 +88,10 @@ def test_only_quick_updates_of_a_long_run_wait_for_several_batches(given, batche
     assert resolved("CartPole-v1", algo="dqn", **given)[2].batches_per_update == batches
 
 
+def test_a_preset_can_fix_the_batches_of_an_update():
+    assert [resolved("Pendulum-v1", algo=algo)[2].batches_per_update for algo in ("sac", "ddpg")] == [1, 4]
+
+
 def test_a_new_ddpg_policy_of_many_dimensions_waits_for_its_critics():
     cheetah, pendulum = (resolved(env, algo="ddpg")[2] for env in ("HalfCheetah-v5", "Pendulum-v1"))
     assert cheetah.warm_up_steps > cheetah.replay_start and not pendulum.warm_up_steps
