@@ -31,7 +31,7 @@ class SAC(TwinCritics):
         always.use(noise_correlation=ByDimensions(0.97, {3: 0.9, MANY_DIMENSIONS: 0.0})),
         # With few dimensions, old actions stay nearer to the policy, so more of their rewards can be used.
         always.use(n_step=ByDimensions(3, {MANY_DIMENSIONS: 2})),
-        always.use(batches_per_update=1),  # More are quicker, but have not been shown to learn as well.
+        always.use(batches_per_update=1),  # More are quicker, but have been scored on one task only.
         FOR_GOALS,
         when(observations="goals").use(target_entropy=0.35),
         *WITH_A_HEAD_START,
